@@ -1,12 +1,14 @@
-"""The commands that query or serve a model. Each takes its arguments and returns an exit code."""
+"""The commands that query a model. Each takes its arguments and returns an exit code."""
 
-import asyncio
 import sys
 from argparse import Namespace
+from functools import partial
 
 from bnjax import InvalidQuery
 from bnjax.model.results import Result
-from bnjax_service.cli import output, sources
+from bnjax_service.cli import options, output, sources
+from bnjax_service.cli.demo import demo
+from bnjax_service.cli.info import info
 from bnjax_service.cli.reports import (
     AssignmentReport,
     JointReport,
@@ -14,9 +16,6 @@ from bnjax_service.cli.reports import (
     Report,
     SampleReport,
 )
-
-TASKS = ("marginals", "evidence", "joint", "mpe", "map")
-UAI_TASKS = {"mar": "marginals", "pr": "evidence", "mmap": "map"}
 
 _UNANSWERED = 3
 
@@ -73,17 +72,6 @@ def explain(arguments: Namespace) -> int:
     return 0
 
 
-def serve(arguments: Namespace) -> int:
-    """answer queries over gRPC"""
-    from bnjax_service.server.lifecycle import serve_until_signalled
-    from bnjax_service.server.models import read_networks
-
-    networks = read_networks(arguments.models)
-    engines = {name: sources.engine_for(network, arguments) for name, network in networks.items()}
-    asyncio.run(serve_until_signalled(engines, arguments.host, arguments.port))
-    return 0
-
-
 def _deliver(report: Report[Result], arguments: Namespace) -> int:
     output.write(report.lines(output.format_of(arguments)), arguments.output)
     impossible = report.result.impossible
@@ -92,3 +80,25 @@ def _deliver(report: Report[Result], arguments: Namespace) -> int:
     count = f"{impossible.sum():,} of {len(impossible):,} cases"
     print(f"bnjax: the evidence is impossible in {count}", file=sys.stderr)
     return _UNANSWERED
+
+
+_ASKING = [
+    options.add_model,
+    options.add_variables,
+    options.add_evidence,
+    options.add_server,
+    options.add_engine,
+]
+COMMANDS: options.Commands = {
+    demo: [options.add_output],
+    query: [
+        *_ASKING,
+        options.add_task,
+        options.add_top,
+        options.add_method,
+        partial(options.add_output, formats=(*output.FORMATS, "uai")),
+    ],
+    sample: [*_ASKING, options.add_draws, options.add_method, options.add_output],
+    explain: [*_ASKING, options.add_task, options.add_order],
+    info: [options.add_model, options.add_structure, options.add_server, options.add_output],
+}
