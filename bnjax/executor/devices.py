@@ -37,7 +37,9 @@ class Profile:
 
 
 def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
+    """Return the number of cores that this process may run on, or that XLA is told to use."""
+    if (threads := os.environ.get("PJRT_NPROC", "")).isdecimal() and int(threads):
+        return int(threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -82,10 +84,17 @@ def find_device(device: jax.Device | str | None) -> jax.Device:
         ) from error
 
 
-def default_memory_limit(device: jax.Device) -> int:
-    """Return a quarter of the host's or container's memory, up to 4 GiB or half of a GPU's."""
+def host_memory() -> int:
+    """Return the bytes of the host, or of the container if that has fewer."""
     host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if _CGROUP_MEMORY.exists() and (quota := _CGROUP_MEMORY.read_text().strip()).isdigit():
         host = min(host, int(quota))
+    return host
+
+
+def default_memory_limit(device: jax.Device) -> int:
+    """Return a quarter of the host's or container's memory, up to 4 GiB or half of a GPU's."""
     own: int = (device.memory_stats() or {}).get("bytes_limit", 0)
-    return min(host // 4, own // 2 if device.platform == "gpu" and own else _MOST_CPU_BYTES)
+    return min(
+        host_memory() // 4, own // 2 if device.platform == "gpu" and own else _MOST_CPU_BYTES
+    )

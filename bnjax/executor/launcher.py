@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import Sharding
 from numpy.typing import NDArray
 
 from bnjax.executor import kernel
@@ -69,7 +69,7 @@ class Signature:
             lane += 16 * len(outputs.queue) * max(self.mode.draws, 1)  # All walks run at once.
         return int(self.lanes * (lane + 2 * self.tiles * self.case_bytes))
 
-    def functions(self, sharding: SingleDeviceSharding | None) -> list[tuple[Any, tuple[Any, ...]]]:
+    def functions(self, sharding: Sharding | None) -> list[tuple[Any, tuple[Any, ...]]]:
         """Return each jitted function with its abstract arguments: the set-up, then the run."""
         (semiring, is_weighted, draws), cases = self.mode, (self.tiles, self.lanes)
         spec = partial(jax.ShapeDtypeStruct, sharding=sharding)
@@ -93,7 +93,7 @@ class Signature:
 @lru_cache(maxsize=_MOST_EXECUTABLES)
 def _compile(signature: Signature, device: jax.Device) -> list[jax.stages.Compiled]:
     options = dict(profile_of(device).compiler_options)
-    functions = signature.functions(SingleDeviceSharding(device))
+    functions = signature.functions(jax.device_put(np.uint32(0), device).sharding)
     with jax.enable_x64(True), jax.threefry_partitionable(True), jax.disable_jit(False):
         return [function.lower(*arguments).compile(options) for function, arguments in functions]
 
@@ -113,9 +113,7 @@ class Launcher:
         self._forward_tables = program.tables._replace(instructions=forward)
         # A GPU copies to pinned memory many times faster than to ordinary memory.
         self._staging = (
-            SingleDeviceSharding(device, memory_kind="pinned_host")
-            if device.platform == "gpu"
-            else None
+            forward.sharding.with_memory_kind("pinned_host") if device.platform == "gpu" else None
         )
 
     def answer(self, lease: Lease, cases: Cases, logs_only: bool) -> Answer:

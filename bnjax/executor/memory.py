@@ -75,6 +75,13 @@ class MemoryBudget:
                 self._evict()
             self._released.notify_all()
 
+    def clear(self) -> None:
+        """Drop every cached program and idle workspace."""
+        with self._lock:
+            self._programs.clear()
+            self._workspaces.clear()
+            self.used = self._leased_bytes
+
     def _evict(self) -> None:
         # Workspaces go first, being far quicker to make again.
         for cache in (self._workspaces, self._programs):

@@ -13,6 +13,7 @@ from bnjax.executor.launcher import Launcher, Mode, Signature
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.program import Program, Trace
 from bnjax.executor.segments import Indices
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer
 
@@ -23,6 +24,8 @@ _LAUNCH_WORK = 1 << 23
 _COLUMN_WORK = 8
 _TURN_WORK = 150
 _WALK_BOUND = 4
+# A lone case takes as long as this many in a tile.
+_FEWEST_CASES = 5
 # Tiles up to this width save so much that they may take all the memory there is.
 _VECTOR_LANES = 32
 
@@ -46,10 +49,12 @@ class Runner:
 
     def run(self, mode: Mode, columns: Columns, cases: Cases, out: Answer) -> None:
         """Answer cases into ``out``, with the ``columns`` chosen from the program's own."""
+        effort.spend(max(cases.size, _FEWEST_CASES) * self._case_work(mode))
         launcher = self._launcher(mode, cases)
 
         def work(starts: Iterator[int]) -> None:
             for start in starts:
+                effort.spend(0)
                 rows = slice(start, start + launcher.cases)
                 lease = self._budget.lease(launcher.kind, launcher.bytes, self._room)
                 try:
@@ -74,6 +79,7 @@ class Runner:
                 break
         key = (mode, signature.lanes)
         if key not in self._launchers:
+            effort.prepare()
             self._launchers[key] = Launcher(self._program, signature, self._device)
         return self._launchers[key]
 

@@ -86,6 +86,10 @@ class Engine(Answerer):
         """The bytes that it keeps now."""
         return self._setup.budget.used
 
+    def clear_caches(self) -> None:
+        """Free the plans and idle buffers. Later queries build them again."""
+        self._setup.budget.clear()
+
     def answer(self, question: Question, cases: Cases, first_row: int = 0) -> Answer:
         """Answer a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
         router, batch = self._intervened(question, cases, first_row)

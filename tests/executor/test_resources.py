@@ -74,3 +74,12 @@ def test_unchecked_impossible_cases_build_no_plans_of_their_own(compiles):
     compiles.clear()
     assert 5 < engine.marginals(cases, ["Age"], check=False).impossible.sum() < impossible
     assert not compiles
+
+
+def test_clearing_the_caches_frees_all_memory():
+    engine = bnjax.Engine(bnjax.example("asia"))
+    before = engine.marginals().probabilities
+    assert engine.memory_used > 0
+    engine.clear_caches()
+    assert engine.memory_used == 0
+    assert (engine.marginals().probabilities == before).all()
