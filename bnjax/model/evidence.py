@@ -39,6 +39,20 @@ class Likelihood:
         object.__setattr__(self, "weights", numbers)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Encoded:
+    """A batch that is already checked against a domain, with its place in a longer one."""
+
+    domain: Domain
+    cases: Cases
+    first_row: int
+
+
+def first_row_of(evidence: Evidence) -> int:
+    """Return the row at which evidence starts, which fixes its samples and is named by errors."""
+    return evidence.first_row if isinstance(evidence, Encoded) else 0
+
+
 def with_findings(case: Case, more: Iterable[tuple[str, object]]) -> dict[str, object]:
     """Return a case with further findings, or raise `InvalidQuery` if a variable gets two."""
     findings = dict(case)
@@ -72,6 +86,8 @@ class EvidenceEncoder:
         """Return the cases, or raise `InvalidQuery`, which counts rows from ``first_row``."""
         if is_single(evidence):
             return self._from_any([evidence or {}], None)
+        if isinstance(evidence, Encoded) and evidence.domain is self._domain:
+            return evidence.cases
         if isinstance(evidence, Sequence) and not isinstance(evidence, str | bytes):
             return self._from_dicts(evidence, first_row)
         if hasattr(type(evidence), "dtype") and not np.ma.is_masked(evidence):
