@@ -11,6 +11,7 @@ from bnjax.errors import (
     Unreliable,
 )
 from bnjax.formats import example, load
+from bnjax.model.approximation import Diagnostics
 from bnjax.model.evidence import Likelihood
 from bnjax.model.explanation import Explanation
 from bnjax.model.factor import Factor
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Assignment",
+    "Diagnostics",
     "Engine",
     "Error",
     "Explanation",

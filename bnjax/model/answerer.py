@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
-from bnjax.errors import ImpossibleEvidence, InvalidQuery
+from bnjax.errors import ImpossibleEvidence, InvalidQuery, Unreliable
+from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, methods_used
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names, OverDomain
 from bnjax.model.evidence import Evidence, EvidenceEncoder, is_single
@@ -29,14 +30,20 @@ class Answerer(OverDomain, ABC):
             an integer array (cases, variables) with -1 for not observed.
         variables: The variables wanted. By default all of them, observed ones too.
         do: States to set by intervention, the same in every case.
-        method: ``"exact"``, or ``"enumeration"`` to build the full joint of a small network.
-        check: If false, evidence that is d-separated from ``variables`` is not checked for
-            being possible, and ``log_evidence`` is NaN.
+        method: ``"exact"``; ``"enumeration"``, which builds the full joint of a small network;
+            one of the approximations ``"rejection"``, ``"likelihood_weighting"``,
+            ``"importance"``, ``"gibbs"`` and ``"loopy"``; or ``"auto"``, which is exact where
+            the plan fits.
+        check: If false, an exact method does not check evidence that is d-separated from
+            ``variables``, and ``log_evidence`` is NaN. An approximation gives its raw estimate.
+        seed: Fixes what a sampler draws.
+        options: The settings of an approximate method: see `Approximation`.
 
     Raises:
         InvalidQuery: For an unknown variable or state, or a bad option.
         ImpossibleEvidence: For one case with probability 0. In a batch, only the status of
             that row says so.
+        Unreliable: For one case whose approximation fails its diagnostics. Likewise.
         TooLarge: If the plan is past a limit.
     """
 
@@ -60,9 +67,11 @@ class Answerer(OverDomain, ABC):
         do: Interventions = None,
         method: str = "exact",
         check: bool = True,
+        seed: int = 0,
+        **options: Unpack[Options],
     ) -> Marginals:
         """Return the posterior of each variable."""
-        question = ask(self.domain, Task.MARGINALS, variables, do, method, check)
+        question = ask(self.domain, Task.MARGINALS, variables, do, method, check, 1, seed, options)
         return _result(Marginals, question, *self._arrays(question, evidence))
 
     def joint(
@@ -73,18 +82,29 @@ class Answerer(OverDomain, ABC):
         do: Interventions = None,
         method: str = "exact",
         check: bool = True,
+        seed: int = 0,
+        **options: Unpack[Options],
     ) -> Joint:
         """Return the joint posterior of several variables."""
-        question = ask(self.domain, Task.JOINT, variables, do, method, check)
+        question = ask(self.domain, Task.JOINT, variables, do, method, check, 1, seed, options)
         return _result(Joint, question, *self._arrays(question, evidence))
 
     def log_evidence(
-        self, evidence: Evidence = None, *, do: Interventions = None, method: str = "exact"
+        self,
+        evidence: Evidence = None,
+        *,
+        do: Interventions = None,
+        method: str = "exact",
+        seed: int = 0,
+        **options: Unpack[Options],
     ) -> Any:
         """Return ln P(evidence): a float, or (cases,) for a batch. It is -inf if impossible."""
-        question = ask(self.domain, Task.MARGINALS, (), do, method)
-        logs = self.answer(question, self.encoder.encode(evidence)).logs[:, 0]
-        return float(logs[0]) if is_single(evidence) else logs
+        question = ask(self.domain, Task.MARGINALS, (), do, method, True, 1, seed, options)
+        logs = self.answer(question, self.encoder.encode(evidence)).logs
+        if not is_single(evidence):
+            return logs[:, 0]
+        _check_reliable(question, logs[0])
+        return float(logs[0, 0])
 
     def mpe(
         self, evidence: Evidence = None, *, do: Interventions = None, method: str = "exact"
@@ -134,9 +154,10 @@ class Answerer(OverDomain, ABC):
         do: Interventions = None,
         method: str = "exact",
         seed: int = 0,
+        **options: Unpack[Options],
     ) -> Samples:
-        """Return ``count`` independent draws from the posterior of each case."""
-        question = ask(self.domain, Task.SAMPLE, variables, do, method, repeats=count, seed=seed)
+        """Return ``count`` draws from the posterior of each case."""
+        question = ask(self.domain, Task.SAMPLE, variables, do, method, True, count, seed, options)
         values, logs = self._arrays(question, evidence)
         values = values.reshape(*logs.shape[:-1], question.repeats, len(question.targets.sizes))
         return _result(Samples, question, values, logs)
@@ -171,18 +192,35 @@ class Answerer(OverDomain, ABC):
         if not is_single(evidence):
             return values, logs
         if logs[0, 0] == -math.inf:
-            findings = [
-                f"{variable}={value}" if isinstance(value, str | int) else f"{variable}=..."
-                for variable, value in (evidence or {}).items()
-                if value is not None
-            ]
-            raise ImpossibleEvidence(
-                "the evidence is impossible: the model gives probability 0 to "
-                f"{listing(findings) or 'every assignment'}; correct or withdraw a finding"
-            )
+            raise impossible(evidence)
+        _check_reliable(question, logs[0])
         return values[0], logs[0]
+
+
+def impossible(evidence: Evidence) -> ImpossibleEvidence:
+    """Return the error for one case that has probability 0."""
+    findings = [
+        f"{variable}={value}" if isinstance(value, str | int) else f"{variable}=..."
+        for variable, value in (evidence or {}).items()
+        if value is not None
+    ]
+    return ImpossibleEvidence(
+        "the evidence is impossible: the model gives probability 0 to "
+        f"{listing(findings) or 'every assignment'}; correct or withdraw a finding"
+    )
+
+
+def _check_reliable(question: Question, logs: Any) -> None:
+    if question.approximation is not None and question.check and logs[PROBLEM_COLUMN]:
+        found = Diagnostics.of(logs)
+        figures = {"effective samples": found.effective_samples, "R-hat": found.r_hat}
+        known = ", ".join(f"{name} {n:.4g}" for name, n in figures.items() if not math.isnan(n))
+        known = f" ({known})" if known else ""
+        raise Unreliable(f"{found.method} has no answer to trust{known}: {found.problem}")
 
 
 def _result(kind: type[_R], question: Question, values: Any, logs: Any) -> _R:
     log = float(logs[0]) if logs.ndim == 1 else logs[:, 0]
-    return kind(question.targets, values, log, question.method)
+    if question.approximation is None:
+        return kind(question.targets, values, log, question.method)
+    return kind(question.targets, values, log, methods_used(logs) or question.method, logs)

@@ -2,7 +2,6 @@
 
 import enum
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidQuery, TooLarge
+from bnjax.model.approximation import LOG_COLUMNS, Approximation, approximation_of, whole_number
+from bnjax.model.approximation import METHODS as METHODS
 from bnjax.model.domain import Domain, Names
-from bnjax.model.names import listing, quote
+from bnjax.model.names import quote
 
-METHODS = ("exact", "enumeration")
 MAX_RANKS = 10_000
 MAX_CASE_COLUMNS = 1 << 31
+MAX_APPROXIMATE_JOINT = 1 << 16
 
 
 class Task(enum.Enum):
@@ -38,6 +39,7 @@ class Question(NamedTuple):
     Attributes:
         interventions: The (variable, state) indices that are set, in order.
         repeats: How many assignments each case gets: the best ones, or samples.
+        approximation: The method's settings, unless it is exact.
     """
 
     task: Task
@@ -47,19 +49,22 @@ class Question(NamedTuple):
     check: bool
     repeats: int
     seed: int
+    approximation: Approximation | None = None
 
     @property
     def columns(self) -> int:
         """How many values answer one case."""
-        if self.task is Task.MARGINALS:
-            return self.targets.offsets[-1]
-        if self.task is Task.JOINT:
-            return math.prod(self.targets.sizes)
-        return self.repeats * len(self.targets.sizes)
+        if self.task.gives_states:
+            return self.repeats * len(self.targets.sizes)
+        is_joint = self.task is Task.JOINT
+        entries = math.prod(self.targets.sizes) if is_joint else self.targets.offsets[-1]
+        return entries if self.approximation is None else 2 * entries
 
     @property
     def logs(self) -> int:
-        """How many logarithms answer one case."""
+        """How many logarithms and diagnostics answer one case."""
+        if self.approximation is not None:
+            return LOG_COLUMNS
         return self.repeats if self.task is Task.MAP else 1
 
 
@@ -71,6 +76,9 @@ class Answer(NamedTuple):
             assignment's state indices in turn. NaN or -1 where there is no answer.
         logs: (cases, logs). ln P(evidence), or for MAP each ln P(assignment, evidence).
             It is -inf where there is no answer, and otherwise NaN if the question is unchecked.
+
+    If the question is approximate, each probability is followed by its standard error, and
+    ln P(evidence) by the numbers of `Diagnostics`. A refused case has NaN, and never -inf.
     """
 
     values: NDArray[Any]
@@ -99,22 +107,28 @@ def ask(
     check: bool = True,
     repeats: int = 1,
     seed: int = 0,
+    options: Mapping[str, Any] | None = None,
 ) -> Question:
     """Return a question about a domain, or raise `InvalidQuery` or `TooLarge`."""
-    if method not in METHODS:
-        raise InvalidQuery(f"unknown method {quote(method)}; choose from {listing(METHODS)}")
+    if task is Task.MAP and method == "auto":
+        method = "exact"
+    approximation = approximation_of(method, options or {})
+    seed = whole_number("seed", seed, 0, 2**64 - 1) if type(seed) is not int or seed else 0
     targets = domain.select(variables)
     interventions = () if do is None else _interventions(domain, do)
+    if approximation is not None:
+        _check_approximable(task, targets, method, approximation)
+    elif task is not Task.SAMPLE:
+        seed = 0
     if task is Task.MARGINALS:
-        return Question(task, targets, interventions, method, check, 1, 0)
+        return Question(task, targets, interventions, method, check, 1, seed, approximation)
     if not targets.variables:
         raise InvalidQuery(f"a {task.value} query needs at least one variable")
     if task.gives_states and not check:
         raise InvalidQuery(f"a {task.value} query is always checked")
     least, most = (0, MAX_CASE_COLUMNS) if task is Task.SAMPLE else (1, MAX_RANKS)
-    repeats = _whole_number("the number of assignments", repeats, least, most)
-    seed = _whole_number("seed", seed, 0, 2**64 - 1)
-    question = Question(task, targets, interventions, method, check, repeats, seed)
+    repeats = whole_number("the number of assignments", repeats, least, most)
+    question = Question(task, targets, interventions, method, check, repeats, seed, approximation)
     if question.columns > MAX_CASE_COLUMNS:
         raise TooLarge(
             f"one case's answer would have about 2^{question.columns.bit_length() - 1} numbers, "
@@ -123,15 +137,21 @@ def ask(
     return question
 
 
+def _check_approximable(task: Task, targets: Domain, method: str, settings: Approximation) -> None:
+    if task is Task.MAP or (task is Task.SAMPLE and method == "loopy"):
+        raise InvalidQuery(f"the method {quote(method)} cannot answer a {task.value} query")
+    if task is Task.SAMPLE and settings.is_open_ended:
+        raise InvalidQuery("a sample query stops at its count, so takes no target_error or seconds")
+    if method == "gibbs" and not targets.variables:
+        raise InvalidQuery("Gibbs sampling has no estimate of P(evidence); try method='importance'")
+    if task is Task.JOINT and (entries := math.prod(targets.sizes)) > MAX_APPROXIMATE_JOINT:
+        raise TooLarge(
+            f"the joint has about 2^{entries.bit_length() - 1} entries, and the limit for "
+            f"method={method!r} is {MAX_APPROXIMATE_JOINT:,}; ask for fewer variables"
+        )
+
+
 def _interventions(domain: Domain, do: Mapping[str, object]) -> tuple[tuple[int, int], ...]:
     if not isinstance(do, Mapping):
         raise InvalidQuery(f"do must be one dict from variable to state, not {quote(do)}")
     return tuple(sorted((domain.position(v), domain.state(v, state)) for v, state in do.items()))
-
-
-def _whole_number(what: str, value: object, least: int, most: int) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        raise InvalidQuery(
-            f"{what} must be an integer from {least} to {most:,}, not {quote(value)}"
-        )
-    return int(value)

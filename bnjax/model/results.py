@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidQuery
+from bnjax.model.approximation import EXACT_METHODS, PROBLEM_COLUMN, Diagnostics
 from bnjax.model.domain import Domain
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.tables import storable_shape
@@ -16,7 +17,7 @@ from bnjax.model.tables import storable_shape
 if TYPE_CHECKING:
     import pandas as pd
 
-_STATUSES = np.array(["ok", "impossible"], object)
+_STATUSES = np.array(["ok", "impossible", "unreliable"], object)
 
 
 class _NotInResult(InvalidQuery, KeyError):
@@ -28,39 +29,96 @@ class Result:
 
     Attributes:
         domain: The variables asked for, with their states.
-        method: What produced the answer.
+        method: What produced the answer. Where ``"auto"`` chose several for a batch, they are
+            joined by "+".
+        content_hash: From a server, the hash of the model that answered. None from an engine.
     """
 
-    def __init__(self, domain: Domain, values: NDArray[Any], log: Any, method: str) -> None:
+    content_hash: str | None = None
+
+    def __init__(
+        self,
+        domain: Domain,
+        values: NDArray[Any],
+        log: Any,
+        method: str,
+        figures: NDArray[np.float64] | None = None,
+    ) -> None:
         self.domain = domain
         self.method = method
         self._values = values
         self._log = log
+        self._figures = figures
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether the answer of any case is an approximation."""
+        return self.method not in EXACT_METHODS
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics | None:
+        """How the answer came about, or None if an exact method was asked for."""
+        return None if self._figures is None else Diagnostics.of(self._figures)
 
     @property
     def impossible(self) -> Any:
         """Whether the evidence has probability 0: a bool, or (cases,)."""
         return self._log == -math.inf
 
+    @property
+    def ok(self) -> Any:
+        """Whether there is an answer: a bool, or (cases,)."""
+        return self._status_numbers() == 0
+
     @cached_property
     def status(self) -> Any:
-        """``"ok"`` or ``"impossible"``; for a batch, an array with one for each case."""
-        return _STATUSES[np.asarray(self.impossible, np.intp)]
+        """``"ok"``, ``"impossible"`` or ``"unreliable"``; for a batch, one for each case."""
+        return _STATUSES[self._status_numbers()]
+
+    def _status_numbers(self) -> NDArray[np.intp]:
+        numbers = np.asarray(self.impossible, np.intp)
+        if self._figures is None:
+            return numbers
+        return np.where(self._figures[..., PROBLEM_COLUMN] > 0, 2, numbers)
 
     def __repr__(self) -> str:
         cases = f"{len(self._log)} cases" if np.ndim(self._log) else "one case"
         variables = listing(self.domain.variables) or "no variables"
-        return f"<{type(self).__name__} of {variables} for {cases}>"
+        label = f", approximate ({self.method})" if self.is_approximate else ""
+        return f"<{type(self).__name__} of {variables} for {cases}{label}>"
 
 
-class _Conditioned(Result):
+class Conditioned(Result):
+    """A result that comes with the probability of its evidence."""
+
     @property
     def log_evidence(self) -> Any:
         """ln P(evidence), in float64: a float, or (cases,). It is -inf for an impossible case."""
         return self._log
 
 
-class _ByVariable(Result, Mapping[str, Any]):
+class _Probabilities(Conditioned):
+    def __init__(
+        self,
+        domain: Domain,
+        values: NDArray[Any],
+        log: Any,
+        method: str,
+        figures: NDArray[np.float64] | None = None,
+    ) -> None:
+        self._errors = None if figures is None else values[..., 1::2]
+        values = values if figures is None else values[..., ::2]
+        super().__init__(domain, values, log, method, figures)
+
+    def _of_errors(self) -> Self | None:
+        if self._errors is None:
+            return None
+        return type(self)(self.domain, self._errors, self._log, self.method)
+
+
+class ByVariable(Result, Mapping[str, Any]):
+    """A result with an entry for each variable."""
+
     def __contains__(self, variable: object) -> bool:
         return variable in self.domain.states
 
@@ -76,13 +134,18 @@ class _ByVariable(Result, Mapping[str, Any]):
             raise _NotInResult(f"{quote(variable)} is not in this result; {hint}")
 
 
-class Marginals(_ByVariable, _Conditioned):
+class Marginals(ByVariable, _Probabilities):
     """Each variable's posterior: ``result["Rain"]`` is an array (states,)."""
 
     @property
     def probabilities(self) -> NDArray[np.floating]:
         """Every posterior side by side, (columns,). An impossible case has NaN."""
         return self._values
+
+    @cached_property
+    def stderr(self) -> "Marginals | None":
+        """The standard errors, by variable too. None if an exact method was asked for."""
+        return self._of_errors()
 
     def __getitem__(self, variable: str) -> NDArray[np.floating]:
         self._check(variable)
@@ -97,13 +160,19 @@ class Marginals(_ByVariable, _Conditioned):
         return pd.DataFrame(np.atleast_2d(self._values), columns=columns)
 
 
-class Joint(_Conditioned):
+class Joint(_Probabilities):
     """The joint posterior of several variables."""
 
     @property
     def probabilities(self) -> NDArray[np.floating]:
         """An axis for each variable, in the order asked. An impossible case has NaN."""
         return self._values.reshape(storable_shape((*self._values.shape[:-1], *self.domain.sizes)))
+
+    @property
+    def stderr(self) -> NDArray[np.floating] | None:
+        """The standard error of each probability. None if an exact method was asked for."""
+        errors = self._of_errors()
+        return None if errors is None else errors.probabilities
 
     def to_pandas(self) -> "pd.DataFrame":
         """Return a frame with a row for each case and a column for each combination of states."""
@@ -115,7 +184,7 @@ class Joint(_Conditioned):
         return pd.DataFrame(np.atleast_2d(self._values), columns=columns)
 
 
-class _States(_ByVariable):
+class _States(ByVariable):
     @property
     def indices(self) -> NDArray[np.signedinteger]:
         """State indices, with the variables on the last axis. An impossible case has -1."""
@@ -152,5 +221,5 @@ class Assignment(_States):
         return np.where(self.impossible, math.nan, self._log) if np.ndim(self._log) else self._log
 
 
-class Samples(_States, _Conditioned):
+class Samples(_States, Conditioned):
     """Independent draws: ``samples["Rain"]`` is an array of state names (samples,)."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bnjax.errors import TooLarge
+from bnjax.errors import InvalidQuery, TooLarge
 from bnjax.executor.segments import Indices
 from bnjax.executor.solver import Solver
 from bnjax.model.cases import Cases
@@ -29,6 +29,8 @@ class Job:
 
     def answer(self, cases: Cases) -> Answer:
         """Answer every case."""
+        if self.question.approximation is not None:
+            raise InvalidQuery(f"this engine does not have the method {self.question.method!r}")
         answer = self._answer_together_or_apart(cases)
         if not self.question.check:
             (rows,) = (answer.logs[:, 0] == -math.inf).nonzero()

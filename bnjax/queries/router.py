@@ -7,7 +7,7 @@ query gets its own plan once the general one has spent about that long on it.
 
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 from bnjax.errors import TooLarge
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.solver import Solver
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Question, Task
 from bnjax.planner.einsum import Einsum, build_einsum
@@ -57,7 +58,14 @@ class Setup:
 class Router:
     """Finds solvers for a model, whose ``name`` keys them in the budget. Safe between threads."""
 
-    def __init__(self, structure: Structure, name: Hashable, setup: Setup) -> None:
+    def __init__(
+        self,
+        structure: Structure,
+        name: Hashable,
+        setup: Setup,
+        make_solver: Callable[..., Solver] = Solver,
+    ) -> None:
+        self._make_solver = make_solver
         self.structure = structure
         self._name = name
         self.setup = setup
@@ -120,6 +128,8 @@ class Router:
         if len(self._spent) >= _MOST_PATTERNS:
             self._spent.clear()
         self._spent[hash(tailored)] = spent = self._spent.get(hash(tailored), 0) + work
+        if self._building.locked() and self._cached(general, device):
+            return bool(self._cached(tailored, device))  # Rather than wait for another's plan.
         if spent >= self._build_work or self._cached(tailored, device):
             return True
         if cost < _DEAR_PLAN or self._early_plans >= _EARLY_PLANS or self._cached(general, device):
@@ -132,6 +142,7 @@ class Router:
 
     def _cost(self, general: Pattern) -> int:
         if (cost := self._costs.get(key := hash(general))) is None:
+            effort.prepare()
             if len(self._costs) >= _MOST_PATTERNS:
                 self._costs.clear()
             cost = self._costs[key] = estimate_cost(build_einsum(self.structure, general.query()))
@@ -144,6 +155,7 @@ class Router:
 
     def _solver(self, pattern: Pattern, device: jax.Device) -> Solver:
         if (solver := self._cached(pattern, device)) is None:
+            effort.prepare()
             with self._building:
                 solver = self._cached(pattern, device) or self._build(pattern, device)
                 size = 2 * len(self._everything) if isinstance(solver, str) else solver.bytes
@@ -167,4 +179,4 @@ class Router:
                 f"stops at {MAX_ENUMERATED:,}; use method='exact'"
             )
         refusal = setup.limits.refusal(plan)
-        return refusal or Solver(plan, self.structure, setup.dtype, device, setup.budget)
+        return refusal or self._make_solver(plan, self.structure, setup.dtype, device, setup.budget)

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidQuery
+from bnjax.model.approximation import Diagnostics
 from bnjax.model.domain import Domain
 from bnjax.model.evidence import Likelihood, with_findings
 from bnjax.model.questions import Answer, Question, Task
-from bnjax_service.codec.packed import FLOAT, statuses_of
+from bnjax_service.codec.packed import FLOAT, method_of, statuses_of
 from bnjax_service.codec.wire import field_header, nested
 from bnjax_service.v1 import inference_pb2 as pb
 
@@ -25,6 +26,7 @@ _RESULTS = pb.QueryResponse.RESULTS_FIELD_NUMBER
 _STATUS = pb.CaseResult(status=pb.STATUS_OK).SerializeToString()
 _LOG_EVIDENCE = pb.CaseResult(log_evidence=0).SerializeToString()
 _OVERHEAD = 16
+_DIAGNOSTICS_BYTES = 200
 
 
 def findings_of(cases: Sequence[pb.Case], first_row: int) -> list[Mapping[str, object]]:
@@ -65,6 +67,16 @@ class Pieces:
         }
 
 
+def named_encoder(
+    question: Question, pieces: Pieces
+) -> "ProbabilityEncoder | EstimateEncoder | AssignmentEncoder":
+    """Return what serialises the answers to a question by name."""
+    if question.task.gives_states:
+        return AssignmentEncoder(question, pieces)
+    kind = ProbabilityEncoder if question.approximation is None else EstimateEncoder
+    return kind(question, pieces)
+
+
 class ProbabilityEncoder:
     """Serialises marginals or joints. Cases all have one layout, so NumPy fills in a template."""
 
@@ -101,8 +113,10 @@ class ProbabilityEncoder:
             names, sizes = targets.variables[chosen], targets.sizes[chosen]
             parts = [self._pieces.marginals[name] for name in names]
         numbers = np.ascontiguousarray(np.hstack([answer.logs, values]), FLOAT)
-        cases = _filled([_LOG_EVIDENCE, *parts], [1, *sizes], numbers, statuses_of(answer))
-        method = pb.QueryResponse(method=self._question.method).SerializeToString()
+        cases = _filled(
+            [_LOG_EVIDENCE, *parts], [1, *sizes], numbers, statuses_of(self._question, answer)
+        )
+        method = pb.QueryResponse(method=method_of(self._question, answer)).SerializeToString()
         return b"".join([cases.data, *map(self._pieces.descriptions.__getitem__, names), method])
 
 
@@ -120,6 +134,55 @@ def _filled(
     return cases
 
 
+class EstimateEncoder:
+    """Serialises approximate marginals or joints, which take far longer to find than to send."""
+
+    def __init__(self, question: Question, pieces: Pieces) -> None:
+        self._question, self._pieces = question, pieces
+        self._bare = ProbabilityEncoder(question._replace(approximation=None), pieces)
+        self.case_bytes = _overhead(question) + 2 * self._bare.case_bytes
+
+    def cuts(self, size: int) -> list[int]:
+        """Return the first columns of the parts, of about ``size`` bytes, of one case's answer."""
+        return [2 * column for column in self._bare.cuts(size // 2)]
+
+    def encode(self, answer: Answer, columns: slice) -> bytes:
+        """Return some columns of an answer as a serialised `QueryResponse`."""
+        question, is_joint = self._question, self._question.task is Task.JOINT
+        spans = {
+            name: span
+            for name, span in question.targets.columns.items()
+            if is_joint or columns.start <= 2 * span.start < columns.stop
+        }
+        response = pb.QueryResponse(method=method_of(question, answer))
+        for values, logs, status in zip(
+            answer.values, answer.logs.tolist(), statuses_of(question, answer).tolist(), strict=True
+        ):
+            result = response.results.add(
+                status=status, log_evidence=logs[0], diagnostics=_diagnostics(question, logs)
+            )
+            if is_joint:
+                result.joint.extend(values[columns][::2].tolist())
+                result.joint_stderr.extend(values[columns][1::2].tolist())
+                continue
+            probabilities, errors = values[::2].tolist(), values[1::2].tolist()
+            for name, span in spans.items():
+                result.marginals[name].probabilities.extend(probabilities[span])
+                result.marginals[name].stderr.extend(errors[span])
+        descriptions = map(self._pieces.descriptions.__getitem__, spans)
+        return b"".join([response.SerializeToString(), *descriptions])
+
+
+def _overhead(question: Question) -> int:
+    return _OVERHEAD if question.approximation is None else _DIAGNOSTICS_BYTES
+
+
+def _diagnostics(question: Question, logs: list[float]) -> pb.Diagnostics | None:
+    if question.approximation is None:
+        return None
+    return pb.Diagnostics(**Diagnostics.of(np.array(logs))._asdict())
+
+
 class AssignmentEncoder:
     """Serialises samples or most probable assignments."""
 
@@ -129,7 +192,7 @@ class AssignmentEncoder:
         self._entries = np.array([entry for states in entries for entry in states], object)
         self._offsets = np.array(question.targets.offsets[:-1])
         self._assignment_bytes = _OVERHEAD + sum(max(map(len, states)) for states in entries)
-        self.case_bytes = _OVERHEAD + question.repeats * self._assignment_bytes
+        self.case_bytes = _overhead(question) + question.repeats * self._assignment_bytes
 
     def cuts(self, size: int) -> list[int]:
         """Return the first columns of the parts, of about ``size`` bytes, of one case's answer."""
@@ -143,14 +206,16 @@ class AssignmentEncoder:
         for values, logs, status in zip(
             answer.values[:, columns],
             answer.logs.tolist(),
-            statuses_of(answer).tolist(),
+            statuses_of(self._question, answer).tolist(),
             strict=True,
         ):
             states = values.reshape(-1, width)
             entries = self._entries[states[states[:, 0] >= 0] + self._offsets].tolist()
             parts = [
                 pb.CaseResult(
-                    status=status, log_evidence=None if is_ranked else logs[0]
+                    status=status,
+                    log_evidence=None if is_ranked else logs[0],
+                    diagnostics=_diagnostics(self._question, logs),
                 ).SerializeToString()
             ]
             for rank, assignment in enumerate(entries, start=columns.start // width):
@@ -158,5 +223,5 @@ class AssignmentEncoder:
                     assignment.append(pb.Assignment(log_probability=logs[rank]).SerializeToString())
                 parts.append(nested(pb.CaseResult.ASSIGNMENTS_FIELD_NUMBER, b"".join(assignment)))
             results.append(nested(_RESULTS, b"".join(parts)))
-        method = pb.QueryResponse(method=self._question.method).SerializeToString()
+        method = pb.QueryResponse(method=method_of(self._question, answer)).SerializeToString()
         return b"".join([*results, method])

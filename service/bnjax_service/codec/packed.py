@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from bnjax.errors import InvalidQuery
 from bnjax.model.answerer import Answerer
+from bnjax.model.approximation import PROBLEM_COLUMN, methods_used
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain
 from bnjax.model.names import quote
@@ -58,10 +59,19 @@ def _weights(
     return weights
 
 
-def statuses_of(answer: Answer) -> NDArray[np.uint8]:
+def statuses_of(question: Question, answer: Answer) -> NDArray[np.uint8]:
     """Return each case's `Status`."""
     is_impossible = answer.logs[:, 0] == -np.inf
-    return np.where(is_impossible, np.uint8(pb.STATUS_IMPOSSIBLE), np.uint8(pb.STATUS_OK))
+    statuses = np.where(is_impossible, np.uint8(pb.STATUS_IMPOSSIBLE), np.uint8(pb.STATUS_OK))
+    if question.approximation is not None:
+        statuses[answer.logs[:, PROBLEM_COLUMN] > 0] = pb.STATUS_UNRELIABLE
+    return statuses
+
+
+def method_of(question: Question, answer: Answer) -> str:
+    """Return what produced an answer."""
+    is_chosen = question.method == "auto" and len(answer.logs)
+    return methods_used(answer.logs) if is_chosen else question.method
 
 
 class PackedEncoder:
@@ -80,9 +90,9 @@ class PackedEncoder:
 
     def encode(self, answer: Answer, columns: slice) -> bytes:
         """Return some columns of an answer as a serialised `QueryResponse`."""
-        response = pb.QueryResponse(method=self._question.method)
+        response = pb.QueryResponse(method=method_of(self._question, answer))
         packed = response.packed_results
-        packed.statuses = statuses_of(answer).tobytes()
+        packed.statuses = statuses_of(self._question, answer).tobytes()
         packed.logs = answer.logs.T.astype(FLOAT, copy=False).tobytes()
         packed.values = answer.values.T[columns].astype(self._dtype, copy=False).tobytes()
         packed.value_bytes = self._dtype.itemsize

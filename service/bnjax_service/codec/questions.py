@@ -1,6 +1,7 @@
 """The part of a request that says what is asked."""
 
 from bnjax.errors import InvalidQuery
+from bnjax.model.approximation import Approximation
 from bnjax.model.domain import Domain
 from bnjax.model.questions import Question, Task, ask
 from bnjax_service.v1 import inference_pb2 as pb
@@ -29,6 +30,7 @@ def write_question(question: Question, domain: Domain) -> pb.QueryRequest:
         unchecked=not question.check,
         count=question.repeats if question.task.gives_states else None,
         seed=question.seed,
+        **({} if question.approximation is None else question.approximation._asdict()),
     )
 
 
@@ -50,4 +52,5 @@ def read_question(request: pb.QueryRequest, domain: Domain) -> Question:
         not request.unchecked,
         request.count if request.HasField("count") else 1,
         request.seed,
+        {f.name: value for f, value in request.ListFields() if f.name in Approximation._fields},
     )

@@ -71,6 +71,8 @@ class _StatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTyp
     """The case is answered."""
     STATUS_IMPOSSIBLE: _Status.ValueType  # 2
     """Its evidence has probability 0. It has NaN for probabilities, and no assignments."""
+    STATUS_UNRELIABLE: _Status.ValueType  # 3
+    """Its approximation failed its own diagnostics. It has NaN and no assignments likewise."""
 
 class Status(_Status, metaclass=_StatusEnumTypeWrapper):
     """Whether a case has an answer."""
@@ -81,6 +83,8 @@ STATUS_OK: Status.ValueType  # 1
 """The case is answered."""
 STATUS_IMPOSSIBLE: Status.ValueType  # 2
 """Its evidence has probability 0. It has NaN for probabilities, and no assignments."""
+STATUS_UNRELIABLE: Status.ValueType  # 3
+"""Its approximation failed its own diagnostics. It has NaN and no assignments likewise."""
 global___Status = Status
 
 @typing.final
@@ -247,20 +251,52 @@ class QueryRequest(google.protobuf.message.Message):
     UNCHECKED_FIELD_NUMBER: builtins.int
     COUNT_FIELD_NUMBER: builtins.int
     SEED_FIELD_NUMBER: builtins.int
+    SAMPLES_FIELD_NUMBER: builtins.int
+    TARGET_ERROR_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    CHAINS_FIELD_NUMBER: builtins.int
+    BURN_IN_FIELD_NUMBER: builtins.int
+    THIN_FIELD_NUMBER: builtins.int
+    DAMPING_FIELD_NUMBER: builtins.int
+    FIRST_CASE_FIELD_NUMBER: builtins.int
     model: builtins.str
     """The model's name."""
     task: global___Task.ValueType
     """What is asked."""
     method: builtins.str
-    """"exact", the default, or "enumeration"."""
+    """"exact", the default; "enumeration"; "rejection", "likelihood_weighting", "importance",
+    "gibbs" or "loopy", which are approximate; or "auto", which is exact where the plan fits.
+    """
     unchecked: builtins.bool
     """For marginals and joints: skips evidence that is d-separated from `variables`, even if it
-    is impossible. ln P(evidence) is then NaN.
+    is impossible. ln P(evidence) is then NaN. An approximate method gives its raw estimate.
     """
     count: builtins.int
     """How many assignments each case gets. By default 1."""
     seed: builtins.int
-    """With a case's place in the batch or stream, this fixes its samples."""
+    """Fixes a sampler's answer for each case. The draws of TASK_SAMPLE depend on the case's place
+    in the batch or stream too.
+    """
+    samples: builtins.int
+    """How many samples each case takes, over all chains. By default 100,000. With `target_error`
+    or `seconds`, the most that it takes.
+    """
+    target_error: builtins.float
+    """Samples until no probability has a larger standard error."""
+    seconds: builtins.float
+    """Samples each case for about this long."""
+    chains: builtins.int
+    """How many Gibbs chains to run."""
+    burn_in: builtins.int
+    """How many sweeps each Gibbs chain discards first."""
+    thin: builtins.int
+    """Keeps one Gibbs sweep in so many."""
+    damping: builtins.float
+    """The share of its old value that a message of loopy propagation keeps."""
+    first_case: builtins.int
+    """The place of the first case in a longer batch that the caller split. It fixes the draws of
+    TASK_SAMPLE, and the rows that errors name.
+    """
     @property
     def cases(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Case]:
         """Evidence by name."""
@@ -290,10 +326,33 @@ class QueryRequest(google.protobuf.message.Message):
         unchecked: builtins.bool = ...,
         count: builtins.int | None = ...,
         seed: builtins.int = ...,
+        samples: builtins.int | None = ...,
+        target_error: builtins.float | None = ...,
+        seconds: builtins.float | None = ...,
+        chains: builtins.int | None = ...,
+        burn_in: builtins.int | None = ...,
+        thin: builtins.int | None = ...,
+        damping: builtins.float | None = ...,
+        first_case: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_count", b"_count", "count", b"count", "packed_cases", b"packed_cases"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_count", b"_count", "cases", b"cases", "count", b"count", "interventions", b"interventions", "method", b"method", "model", b"model", "packed_cases", b"packed_cases", "seed", b"seed", "task", b"task", "unchecked", b"unchecked", "variables", b"variables"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_burn_in", b"_burn_in", "_chains", b"_chains", "_count", b"_count", "_damping", b"_damping", "_samples", b"_samples", "_seconds", b"_seconds", "_target_error", b"_target_error", "_thin", b"_thin", "burn_in", b"burn_in", "chains", b"chains", "count", b"count", "damping", b"damping", "packed_cases", b"packed_cases", "samples", b"samples", "seconds", b"seconds", "target_error", b"target_error", "thin", b"thin"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_burn_in", b"_burn_in", "_chains", b"_chains", "_count", b"_count", "_damping", b"_damping", "_samples", b"_samples", "_seconds", b"_seconds", "_target_error", b"_target_error", "_thin", b"_thin", "burn_in", b"burn_in", "cases", b"cases", "chains", b"chains", "count", b"count", "damping", b"damping", "first_case", b"first_case", "interventions", b"interventions", "method", b"method", "model", b"model", "packed_cases", b"packed_cases", "samples", b"samples", "seconds", b"seconds", "seed", b"seed", "target_error", b"target_error", "task", b"task", "thin", b"thin", "unchecked", b"unchecked", "variables", b"variables"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_burn_in", b"_burn_in"]) -> typing.Literal["burn_in"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_chains", b"_chains"]) -> typing.Literal["chains"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_damping", b"_damping"]) -> typing.Literal["damping"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_samples", b"_samples"]) -> typing.Literal["samples"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_seconds", b"_seconds"]) -> typing.Literal["seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_target_error", b"_target_error"]) -> typing.Literal["target_error"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_thin", b"_thin"]) -> typing.Literal["thin"] | None: ...
 
 global___QueryRequest = QueryRequest
 
@@ -487,7 +546,7 @@ class QueryResponse(google.protobuf.message.Message):
     PACKED_RESULTS_FIELD_NUMBER: builtins.int
     METHOD_FIELD_NUMBER: builtins.int
     method: builtins.str
-    """What produced the answer."""
+    """What produced the answer. Where "auto" chose several methods, they are joined by "+"."""
     @property
     def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CaseResult]:
         """One for each of the request's `cases`, in order."""
@@ -542,6 +601,8 @@ class CaseResult(google.protobuf.message.Message):
     LOG_EVIDENCE_FIELD_NUMBER: builtins.int
     JOINT_FIELD_NUMBER: builtins.int
     ASSIGNMENTS_FIELD_NUMBER: builtins.int
+    JOINT_STDERR_FIELD_NUMBER: builtins.int
+    DIAGNOSTICS_FIELD_NUMBER: builtins.int
     status: global___Status.ValueType
     """Whether the case has an answer."""
     log_evidence: builtins.float
@@ -558,6 +619,14 @@ class CaseResult(google.protobuf.message.Message):
     def assignments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Assignment]:
         """The samples; or the most probable assignments, best first, as far as any are possible."""
 
+    @property
+    def joint_stderr(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The standard error of each number in `joint`, unless an exact method was asked for."""
+
+    @property
+    def diagnostics(self) -> global___Diagnostics:
+        """How the answer came about, unless an exact method was asked for."""
+
     def __init__(
         self,
         *,
@@ -566,12 +635,52 @@ class CaseResult(google.protobuf.message.Message):
         log_evidence: builtins.float | None = ...,
         joint: collections.abc.Iterable[builtins.float] | None = ...,
         assignments: collections.abc.Iterable[global___Assignment] | None = ...,
+        joint_stderr: collections.abc.Iterable[builtins.float] | None = ...,
+        diagnostics: global___Diagnostics | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_log_evidence", b"_log_evidence", "log_evidence", b"log_evidence"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_log_evidence", b"_log_evidence", "assignments", b"assignments", "joint", b"joint", "log_evidence", b"log_evidence", "marginals", b"marginals", "status", b"status"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_log_evidence", b"_log_evidence", "diagnostics", b"diagnostics", "log_evidence", b"log_evidence"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_log_evidence", b"_log_evidence", "assignments", b"assignments", "diagnostics", b"diagnostics", "joint", b"joint", "joint_stderr", b"joint_stderr", "log_evidence", b"log_evidence", "marginals", b"marginals", "status", b"status"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_log_evidence", b"_log_evidence"]) -> typing.Literal["log_evidence"] | None: ...
 
 global___CaseResult = CaseResult
+
+@typing.final
+class Diagnostics(google.protobuf.message.Message):
+    """How an approximate answer came about. A number that the method does not have is NaN."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LOG_EVIDENCE_STDERR_FIELD_NUMBER: builtins.int
+    EFFECTIVE_SAMPLES_FIELD_NUMBER: builtins.int
+    R_HAT_FIELD_NUMBER: builtins.int
+    SAMPLES_FIELD_NUMBER: builtins.int
+    METHOD_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    log_evidence_stderr: builtins.float
+    """The standard error of ln P(evidence)."""
+    effective_samples: builtins.float
+    """How many independent samples would be as good."""
+    r_hat: builtins.float
+    """The largest split R-hat of any state, for Gibbs."""
+    samples: builtins.int
+    """How many samples were taken, or how many rounds of messages."""
+    method: builtins.str
+    """What produced this case's answer."""
+    problem: builtins.str
+    """Why the answer was refused. Empty if it was not."""
+    def __init__(
+        self,
+        *,
+        log_evidence_stderr: builtins.float = ...,
+        effective_samples: builtins.float = ...,
+        r_hat: builtins.float = ...,
+        samples: builtins.int = ...,
+        method: builtins.str = ...,
+        problem: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["effective_samples", b"effective_samples", "log_evidence_stderr", b"log_evidence_stderr", "method", b"method", "problem", b"problem", "r_hat", b"r_hat", "samples", b"samples"]) -> None: ...
+
+global___Diagnostics = Diagnostics
 
 @typing.final
 class Distribution(google.protobuf.message.Message):
@@ -580,16 +689,22 @@ class Distribution(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PROBABILITIES_FIELD_NUMBER: builtins.int
+    STDERR_FIELD_NUMBER: builtins.int
     @property
     def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One for each state, in order."""
+
+    @property
+    def stderr(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The standard error of each, unless an exact method was asked for. NaN for "loopy"."""
 
     def __init__(
         self,
         *,
         probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+        stderr: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["probabilities", b"probabilities"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["probabilities", b"probabilities", "stderr", b"stderr"]) -> None: ...
 
 global___Distribution = Distribution
 
@@ -651,12 +766,17 @@ class PackedResults(google.protobuf.message.Message):
     """A Status in one byte for each case."""
     logs: builtins.bytes
     """Float64: one column of ln P(evidence); or, for MPE and MAP, `count` columns of
-    ln P(assignment, evidence). -Infinity where there is no answer.
+    ln P(assignment, evidence). -Infinity where the evidence is impossible. Unless an exact
+    method was asked for, six columns follow with the fields of Diagnostics. The method is a
+    number, from 0, in the order that QueryRequest.method lists them. The problem is 0 for
+    none, or 1 no weight, 2 few effective samples, 3 a missed explanation, 4 chains that
+    disagree, 5 a stuck chain, 6 no convergence, 7 a missed target.
     """
     values: builtins.bytes
     """For marginals, float64 with a column for each state of each variable, in the order asked.
     For a joint, float64 with a column for each entry. Otherwise signed state indices with a
     column for each variable of each assignment, and -1 where there is no assignment.
+    Unless an exact method was asked for, each probability's standard error has the next column.
     """
     value_bytes: builtins.int
     """The width in bytes of each number in `values`."""

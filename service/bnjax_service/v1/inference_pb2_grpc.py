@@ -30,8 +30,8 @@ class InferenceServiceStub(object):
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     def __init__(self, channel):
@@ -72,8 +72,8 @@ class InferenceServiceServicer(object):
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     def ListModels(self, request, context):
@@ -153,8 +153,8 @@ class InferenceService(object):
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     @staticmethod

@@ -22,8 +22,8 @@ class InferenceServiceStub:
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -64,8 +64,8 @@ class InferenceServiceAsyncStub:
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     ListModels: grpc.aio.UnaryUnaryMultiCallable[
@@ -105,8 +105,8 @@ class InferenceServiceServicer(metaclass=abc.ABCMeta):
 
     Errors: NOT_FOUND for an unknown model; INVALID_ARGUMENT for an unknown variable, state or
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
-    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence is
-    not an error of the call: it is the status of its own case.
+    variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
+    an unreliable approximation are not errors of the call: each is the status of its own case.
     """
 
     @abc.abstractmethod
