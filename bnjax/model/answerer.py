@@ -9,7 +9,7 @@ from bnjax.errors import ImpossibleEvidence, InvalidQuery, Unreliable
 from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, methods_used
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names, OverDomain
-from bnjax.model.evidence import Evidence, EvidenceEncoder, is_single
+from bnjax.model.evidence import Evidence, EvidenceEncoder, first_row_of, is_single
 from bnjax.model.explanation import Explanation
 from bnjax.model.names import listing, quote
 from bnjax.model.questions import Answer, Question, Task, ask
@@ -100,7 +100,7 @@ class Answerer(OverDomain, ABC):
     ) -> Any:
         """Return ln P(evidence): a float, or (cases,) for a batch. It is -inf if impossible."""
         question = ask(self.domain, Task.MARGINALS, (), do, method, True, 1, seed, options)
-        logs = self.answer(question, self.encoder.encode(evidence)).logs
+        logs = self.answer(question, self.encoder.encode(evidence), first_row_of(evidence)).logs
         if not is_single(evidence):
             return logs[:, 0]
         _check_reliable(question, logs[0])
@@ -188,7 +188,7 @@ class Answerer(OverDomain, ABC):
 
     def _arrays(self, question: Question, evidence: Evidence) -> tuple[Any, Any]:
         """Return the values and logs of an answer, with no axis of cases if there is just one."""
-        values, logs = self.answer(question, self.encoder.encode(evidence))
+        values, logs = self.answer(question, self.encoder.encode(evidence), first_row_of(evidence))
         if not is_single(evidence):
             return values, logs
         if logs[0, 0] == -math.inf:
