@@ -1,7 +1,7 @@
 """The immutable, validated Bayesian network."""
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bnjax.errors import InvalidNetwork, InvalidQuery
+from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.model.domain import Domain, ordered_names
 from bnjax.model.factor import Factor
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.network_graph import NetworkGraph
+from bnjax.model.noisy import NoisyMax, NoisyOr
+from bnjax.model.noisy_table import NoisyTable, Table, checked_noisy, same_table
 from bnjax.model.reversal import reversed_tables
 from bnjax.model.tables import checked_table
+
+GivenTable = ArrayLike | NoisyOr | NoisyMax
+_Families = Mapping[str, tuple[Sequence[str], GivenTable]]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -27,18 +32,19 @@ class Network(NetworkGraph):
         parents: Each variable's parents. Roots may be left out.
         tables: Each variable's probabilities, with an axis for each parent in order and
             then one for the variable. A row within 0.01 of summing to 1 is renormalised.
+            A table may also be a `NoisyOr` or a `NoisyMax`; either is kept as a `NoisyMax`.
 
     Raises:
         InvalidNetwork: If the parts do not describe a probability distribution.
     """
 
-    tables: Mapping[str, NDArray[np.float64]]
+    tables: Mapping[str, Table]
 
     def __init__(
         self,
         states: Mapping[str, Sequence[str]],
         parents: Mapping[str, Sequence[str]] | None = None,
-        tables: Mapping[str, ArrayLike] | None = None,
+        tables: Mapping[str, GivenTable] | None = None,
     ) -> None:
         domain = Domain(_mapping("states", states))
         if not domain.variables:
@@ -47,17 +53,17 @@ class Network(NetworkGraph):
         given = _keyed_by_variable("tables", tables, domain)
         if missing := [variable for variable in domain.variables if variable not in given]:
             raise InvalidNetwork(f"there is no table for {listing(missing)}")
-        checked = {
-            v: checked_table(given[v], (*arcs[v], v), domain.states) for v in domain.variables
-        }
+        checked = {v: _checked(given[v], (*arcs[v], v), domain) for v in domain.variables}
+        noisy = frozenset(v for v, table in checked.items() if isinstance(table, NoisyTable))
+        object.__setattr__(self, "noisy", noisy)
         object.__setattr__(self, "domain", domain)
         object.__setattr__(self, "parents", MappingProxyType(arcs))
         object.__setattr__(self, "tables", MappingProxyType(checked))
 
     def factor(self, variable: str) -> Factor:
-        """Return a variable's table as a factor over its parents and itself."""
+        """Return a variable's table as a factor over its parents and itself. Noisy ones expand."""
         family = (*self.parents[self._one(variable)], variable)
-        return Factor({name: self.states[name] for name in family}, self.tables[variable])
+        return Factor({name: self.states[name] for name in family}, self._plain(variable))
 
     def reverse_arc(self, parent: str, child: str) -> "Network":
         """Return a network with the same distribution, in which the arc points the other way."""
@@ -69,22 +75,36 @@ class Network(NetworkGraph):
                 "reversing their arc would make a cycle; reverse an arc of that path first"
             )
         tables = reversed_tables(self.factor(parent), self.factor(child))
-        return self._replacing(dict(zip((parent, child), tables, strict=True)))
+        return self._replacing(_families(tables))
 
     def remove(self, variable: str) -> "Network":
         """Return a network with the same distribution over all the other variables."""
+        children = self._dag.children[self._one(variable)]
+        if not children:
+            return self._replacing({}, without=variable)
+        child, table = children[0], self.tables[children[0]]
+        if len(children) == 1 and isinstance(table, NoisyTable) and not self.parents[variable]:
+            others = [parent for parent in self.parents[child] if parent != variable]
+            leakier = table.without(self.parents[child].index(variable), self._plain(variable))
+            return self._replacing({child: (others, leakier)}, without=variable)
         own, changed = self.factor(variable), {}
         for name in graphlib.TopologicalSorter(self.parents).static_order():
             if variable in self.parents[name]:
                 own, changed[name] = reversed_tables(own, self.factor(name))
-        return self._replacing(changed, without=variable)
+        return self._replacing(_families(changed.values()), without=variable)
 
-    def _replacing(self, tables: Mapping[str, Factor], without: str | None = None) -> "Network":
+    def _plain(self, variable: str) -> NDArray[np.float64]:
+        try:
+            return np.asarray(self.tables[variable])
+        except TooLarge as error:
+            raise TooLarge(f"{quote(variable)}: {error}") from None
+
+    def _replacing(self, changed: _Families, without: str | None = None) -> "Network":
         kept = [variable for variable in self.variables if variable != without]
         return Network(
             {v: self.states[v] for v in kept},
-            {v: tables[v].variables[:-1] if v in tables else self.parents[v] for v in kept},
-            {v: tables[v].values if v in tables else self.tables[v] for v in kept},
+            {v: changed[v][0] if v in changed else self.parents[v] for v in kept},
+            {v: changed[v][1] if v in changed else self.tables[v] for v in kept},
         )
 
     def __eq__(self, other: object) -> bool:
@@ -92,7 +112,7 @@ class Network(NetworkGraph):
             isinstance(other, Network)
             and list(self.states.items()) == list(other.states.items())
             and self.parents == other.parents
-            and all(np.array_equal(self.tables[v], other.tables[v]) for v in self.variables)
+            and all(same_table(self.tables[v], other.tables[v]) for v in self.variables)
         )
 
     def __hash__(self) -> int:
@@ -104,6 +124,16 @@ class Network(NetworkGraph):
     def __repr__(self) -> str:
         arcs = sum(map(len, self.parents.values()))
         return f"<Network of {len(self.variables)} variables and {arcs} arcs>"
+
+
+def _checked(table: GivenTable, family: Sequence[str], domain: Domain) -> Table:
+    if isinstance(table, NoisyOr | NoisyMax):
+        return checked_noisy(table, family, domain.states)
+    return checked_table(table, family, domain.states)
+
+
+def _families(tables: Iterable[Factor]) -> _Families:
+    return {table.variables[-1]: (table.variables[:-1], table.values) for table in tables}
 
 
 def _mapping(argument: str, given: object) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from bnjax.graph.dag import Dag
@@ -14,17 +14,17 @@ class NetworkGraph(OverDomain):
     """Variables, their states and their parents.
 
     Where a method takes variables, give one name or several. Variables are returned in the
-    network's order.
+    network's order. ``noisy`` holds the variables that have a noisy-OR or noisy-MAX table.
     """
 
     domain: Domain
     parents: Mapping[str, tuple[str, ...]]
+    noisy: frozenset[str] = field(default=frozenset(), kw_only=True)
 
     @property
     def free_parameters(self) -> int:
         """How many numbers the tables need."""
-        rows = (math.prod(len(self.states[p]) for p in self.parents[v]) for v in self.variables)
-        return sum(n * (size - 1) for n, size in zip(rows, self.domain.sizes, strict=True))
+        return sum(self._free_rows(v) * (len(states) - 1) for v, states in self.states.items())
 
     @property
     def joint_parameters(self) -> int:
@@ -66,6 +66,10 @@ class NetworkGraph(OverDomain):
     @cached_property
     def _dag(self) -> Dag[str]:
         return Dag(self.parents)
+
+    def _free_rows(self, variable: str) -> int:
+        sizes = [len(self.states[parent]) for parent in self.parents[variable]]
+        return 1 + sum(sizes) - len(sizes) if variable in self.noisy else math.prod(sizes)
 
     def _one(self, variable: str) -> str:
         return self.variables[self.domain.position(variable)]

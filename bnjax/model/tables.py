@@ -13,10 +13,10 @@ ROW_TOLERANCE = 0.01
 _ROUNDING = 1e-15
 _MOST_AXES = 64  # NumPy's limit.
 
-_States = Mapping[str, Sequence[str]]
+States = Mapping[str, Sequence[str]]
 
 
-def checked_table(values: ArrayLike, family: Sequence[str], states: _States) -> NDArray[np.float64]:
+def checked_table(values: ArrayLike, family: Sequence[str], states: States) -> NDArray[np.float64]:
     """Return a read-only copy of a table with every row summing to 1.
 
     ``family`` names the axes: the parents, then the variable. Axes of one state may be
@@ -39,10 +39,13 @@ def checked_table(values: ArrayLike, family: Sequence[str], states: _States) -> 
             f"{describe_row(row, family, states)} sums to {sums[row, 0]:.6g}; "
             f"each row must sum to 1, within {ROW_TOLERANCE}"
         )
-    if worst > _ROUNDING:
-        # Rows that are right already stay as they are, so a copied network is equal.
-        rows = rows / np.where(misses > _ROUNDING, sums, 1)
-    return frozen(rows, shape)
+    return frozen(normalised(rows) if worst > _ROUNDING else rows, shape)
+
+
+def normalised(rows: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return rows that sum to 1. Those that are right already stay, so that a copy is equal."""
+    sums = rows.sum(axis=1, keepdims=True)
+    return rows / np.where(abs(sums - 1) > _ROUNDING, sums, 1)
 
 
 def storable_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -50,7 +53,7 @@ def storable_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(shape) if len(shape) <= _MOST_AXES else (*_without_ones(shape[:-1]), shape[-1])
 
 
-def describe_row(row: int | np.integer, family: Sequence[str], states: _States) -> str:
+def describe_row(row: int | np.integer, family: Sequence[str], states: States) -> str:
     """Name a row of a table by its parents' states, for an error message."""
     findings = []
     for parent in reversed(family[:-1]):

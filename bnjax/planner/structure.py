@@ -4,25 +4,38 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.graph.dag import Dag
+from bnjax.model.cases import Cases
+from bnjax.model.domain import UNOBSERVED
 from bnjax.model.markov import MarkovNetwork
 from bnjax.model.network import Network
+from bnjax.model.noisy_table import NoisyTable
 
 _SMALLEST_SCALED = 1e-300
+# Up to this size, a noisy table is quicker to use whole than as a chain.
+_MOST_EXPANDED = 256
+
+_Factor = tuple[tuple[int, ...], NDArray[np.float64]]
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
     """Each variable's number of states, and each table with its axes.
 
+    The model's own variables come first. *Helpers* follow, which split each wide noisy table
+    into a chain: its leak, and then the effect so far after each parent but the last. Each has a
+    proper conditional table, and none is ever observed or asked for.
+
     Attributes:
         is_directed: Whether table ``i`` is the conditional table of variable ``i``.
         is_bounded: Whether every contraction of the tables, and every derivative, is at most 1.
         log_scale: The logarithm of what the tables were divided by to make that so.
+        helper_owners: For each helper, the variable whose chain it is in.
     """
 
     sizes: tuple[int, ...]
@@ -31,22 +44,53 @@ class Structure:
     is_directed: bool
     is_bounded: bool = True
     log_scale: float = 0.0
+    helper_owners: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, model: Network | MarkovNetwork) -> "Structure":
         """Return the structure of a model."""
         if isinstance(model, Network):
-            factors = [((*model.parents[v], v), table) for v, table in model.tables.items()]
-        else:
-            factors = [(factor.variables, factor.values) for factor in model.factors]
-            # A variable in no factor still multiplies Z by its number of states.
-            used = {variable for variables, _ in factors for variable in variables}
-            factors += [((v,), np.ones(len(s))) for v, s in model.states.items() if v not in used]
+            return cls._directed(model)
+        factors = [(factor.variables, factor.values) for factor in model.factors]
+        # A variable in no factor still multiplies Z by its number of states.
+        used = {variable for variables, _ in factors for variable in variables}
+        factors += [((v,), np.ones(len(s))) for v, s in model.states.items() if v not in used]
         positions = model.domain.positions
         axes = tuple(tuple(positions[v] for v in variables) for variables, _ in factors)
         tables = tuple(table for _, table in factors)
-        structure = cls(model.domain.sizes, axes, tables, isinstance(model, Network))
-        return structure if structure.is_directed else structure._bounded()
+        return cls(model.domain.sizes, axes, tables, False)._bounded()
+
+    @classmethod
+    def _directed(cls, network: Network) -> "Structure":
+        positions, sizes = network.domain.positions, network.domain.sizes
+        own: list[_Factor] = []
+        helpers: list[_Factor] = []
+        owners: list[int] = []
+        for variable, (name, table) in enumerate(network.tables.items()):
+            parents = [positions[parent] for parent in network.parents[name]]
+            if isinstance(table, NoisyTable) and _needs_chain(table):
+                *links, last = _chain(table, parents, variable, len(sizes) + len(helpers))
+                own.append(last)
+                helpers += links
+                owners += [variable] * len(links)
+            else:
+                own.append(((*parents, variable), np.asarray(table)))
+        axes, tables = zip(*own, *helpers, strict=True)
+        sizes += tuple(sizes[owner] for owner in owners)
+        return cls(sizes, axes, tables, True, helper_owners=tuple(owners))
+
+    @property
+    def variables(self) -> int:
+        """How many variables are the model's own."""
+        return len(self.sizes) - len(self.helper_owners)
+
+    def padded(self, cases: Cases) -> Cases:
+        """Return cases with an unobserved column for each helper."""
+        if cases.states.shape[1] == len(self.sizes):
+            return cases
+        states = np.full((cases.size, len(self.sizes)), UNOBSERVED, cases.states.dtype)
+        states[:, : self.variables] = cases.states
+        return cases._replace(states=states)
 
     @cached_property
     def dag(self) -> Dag[int]:
@@ -78,3 +122,22 @@ class Structure:
                 return replace(self, is_bounded=False)  # Scaling would lose an entry's digits.
             logs.append(math.log(scale))
         return replace(self, tables=tuple(tables), log_scale=math.fsum(logs))
+
+
+def _needs_chain(table: NoisyTable) -> bool:
+    """Return whether a table is too wide to expand, or would underflow."""
+    if table.size > _MOST_EXPANDED:
+        return True
+    least = (float(part[part > 0].min()) for part in (table.leak, *table.effects))
+    return math.prod(least) < _SMALLEST_SCALED
+
+
+def _chain(table: NoisyTable, parents: list[int], variable: int, first: int) -> list[_Factor]:
+    """Return the tables of the helpers from ``first`` on, and then the variable's."""
+    links = [*range(first, first + len(parents)), variable]
+    # Chains that share causes make small cliques only if they take those causes in one order.
+    order = sorted(range(len(parents)), key=parents.__getitem__)
+    return [((links[0],), table.leak)] + [
+        ((before, parents[place], after), table.link(place))
+        for place, (before, after) in zip(order, pairwise(links), strict=True)
+    ]

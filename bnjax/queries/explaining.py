@@ -4,24 +4,28 @@ from collections.abc import Iterable, Sequence
 
 from bnjax.model.explanation import Clique, Contraction, Explanation
 from bnjax.planner.cliques import clique_tree
-from bnjax.planner.einsum import Kind
+from bnjax.planner.einsum import Einsum, Kind
 from bnjax.planner.plan import Plan
 
 
 def explanation_of(
     plan: Plan, variables: Sequence[str], is_directed: bool, refusal: str | None
 ) -> Explanation:
-    """Return the explanation of a plan for a model with these variables."""
+    """Return the explanation of a plan for a model with these variables, without any helpers."""
     einsum = plan.einsum
+    effects = _noisy_effects(einsum, len(variables))
 
     def names(labels: Iterable[int]) -> tuple[str, ...]:
-        return tuple(variables[label] for label in labels)
+        return tuple(variables[label] for label in labels if label < len(variables))
 
     def tensor(number: int) -> str:
         if number >= len(einsum.operands):
             labels = ", ".join(names(sorted(plan.scopes[number])))
             return f"t{number - len(einsum.operands) + 1}[{labels}]"
         kind, source, axes = einsum.operands[number]
+        if kind is Kind.TABLE and source in effects:
+            cause = "".join(names(axes[:-1])) or "leak"
+            return f"noisy({variables[effects[source]]} | {cause})"
         if kind is Kind.TABLE and is_directed:
             given = f" | {', '.join(names(axes[:-1]))}" if len(axes) > 1 else ""
             return f"P({variables[source]}{given})"
@@ -50,3 +54,16 @@ def explanation_of(
         ),
         refusal=refusal,
     )
+
+
+def _noisy_effects(einsum: Einsum, variables: int) -> dict[int, int]:
+    """Return, for each table of a noisy chain, the variable that the chain ends in."""
+    following = {
+        axes[0]: source
+        for kind, source, axes in einsum.operands
+        if kind is Kind.TABLE and len(axes) > 1 and axes[0] >= variables
+    }
+    effects = {table: table for table in following.values() if table < variables}
+    for helper in sorted(following, reverse=True):
+        effects[helper] = effects[following[helper]]
+    return effects
