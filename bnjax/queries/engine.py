@@ -94,6 +94,8 @@ class Engine(Answerer):
         """Answer a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
         router, batch = self._intervened(question, cases, first_row)
         answer = Job(router, question, self._positions(question.targets), first_row).answer(batch)
+        if question.approximation is not None:
+            return answer
         logs = answer.logs
         if logs.max(initial=-1) > -1e-6 and router.structure.is_directed and not cases.weights:
             # Rounding must not take a probability above 1, or P(e) off 1 where nothing is observed.
@@ -113,6 +115,7 @@ class Engine(Answerer):
 
     def _intervened(self, question: Question, cases: Cases, first_row: int) -> tuple[Router, Cases]:
         """Return the router with the set variables cut loose, and cases that observe them."""
+        cases = self._observing.structure.padded(cases)
         if not question.interventions:
             return self._observing, cases
         structure, states = self._observing.structure, cases.states.copy()
