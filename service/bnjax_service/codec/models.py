@@ -18,9 +18,10 @@ def states_hash(domain: Domain) -> str:
 def describe(model: Network | MarkovNetwork) -> pb.DescribeModelResponse:
     """Return the description of a model."""
     parents = model.parents if isinstance(model, Network) else {}
+    noisy = model.noisy if isinstance(model, Network) else frozenset()
     return pb.DescribeModelResponse(
         variables=[
-            pb.Variable(name=name, states=states, parents=parents.get(name))
+            pb.Variable(name=name, states=states, parents=parents.get(name), noisy=name in noisy)
             for name, states in model.states.items()
         ],
         states_hash=states_hash(model.domain),

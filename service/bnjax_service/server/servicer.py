@@ -101,10 +101,10 @@ class Servicer:
         try:
             return await asyncio.wrap_future(self._workers.submit(function, *arguments))
         except Exception as error:
-            code, details = status_of(error)
+            code, details, trailers = status_of(error)
             if code == grpc.StatusCode.INTERNAL:
                 _log.exception("a call failed")
-            await context.abort(code, details)
+            await context.abort(code, details, trailers)
 
 
 def _parse(kind: type[_M], data: bytes) -> _M:

@@ -127,17 +127,25 @@ class ModelSummary(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     VARIABLE_COUNT_FIELD_NUMBER: builtins.int
+    CONTENT_HASH_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The name to query it by."""
     variable_count: builtins.int
     """How many variables it has."""
+    content_hash: builtins.str
+    """The SHA-256 of the file that is served, in hex. If it is empty, no version has loaded yet."""
+    error: builtins.str
+    """Why the model's newest file is not the one served. Empty if it is."""
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         variable_count: builtins.int = ...,
+        content_hash: builtins.str = ...,
+        error: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "variable_count", b"variable_count"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content_hash", b"content_hash", "error", b"error", "name", b"name", "variable_count", b"variable_count"]) -> None: ...
 
 global___ModelSummary = ModelSummary
 
@@ -168,10 +176,13 @@ class DescribeModelResponse(google.protobuf.message.Message):
     VARIABLES_FIELD_NUMBER: builtins.int
     STATES_HASH_FIELD_NUMBER: builtins.int
     UNDIRECTED_FIELD_NUMBER: builtins.int
+    CONTENT_HASH_FIELD_NUMBER: builtins.int
     states_hash: builtins.str
     """Changes whenever the variables, their states or the order of either do."""
     undirected: builtins.bool
     """Whether it is a product of factors, with no parents, and not a Bayesian network."""
+    content_hash: builtins.str
+    """The version described, as in ModelSummary."""
     @property
     def variables(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Variable]:
         """Every variable, in the model's order."""
@@ -182,8 +193,9 @@ class DescribeModelResponse(google.protobuf.message.Message):
         variables: collections.abc.Iterable[global___Variable] | None = ...,
         states_hash: builtins.str = ...,
         undirected: builtins.bool = ...,
+        content_hash: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["states_hash", b"states_hash", "undirected", b"undirected", "variables", b"variables"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content_hash", b"content_hash", "states_hash", b"states_hash", "undirected", b"undirected", "variables", b"variables"]) -> None: ...
 
 global___DescribeModelResponse = DescribeModelResponse
 
@@ -196,8 +208,11 @@ class Variable(google.protobuf.message.Message):
     NAME_FIELD_NUMBER: builtins.int
     STATES_FIELD_NUMBER: builtins.int
     PARENTS_FIELD_NUMBER: builtins.int
+    NOISY_FIELD_NUMBER: builtins.int
     name: builtins.str
     """Its name."""
+    noisy: builtins.bool
+    """Whether its table is noisy-OR or noisy-MAX. Only DescribeModel fills this in."""
     @property
     def states(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Its states, in the order that indices and probabilities follow."""
@@ -212,8 +227,9 @@ class Variable(google.protobuf.message.Message):
         name: builtins.str = ...,
         states: collections.abc.Iterable[builtins.str] | None = ...,
         parents: collections.abc.Iterable[builtins.str] | None = ...,
+        noisy: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "parents", b"parents", "states", b"states"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "noisy", b"noisy", "parents", b"parents", "states", b"states"]) -> None: ...
 
 global___Variable = Variable
 
@@ -514,8 +530,8 @@ class PackedCases(google.protobuf.message.Message):
     wide, whichever the length implies.
     """
     states_hash: builtins.str
-    """The `states_hash` of the description that the indices follow. If it is given and is not
-    the model's, the query is refused.
+    """The `states_hash` of the description that the indices follow. Models can change while
+    they are served, so a query is refused unless this is the model's.
     """
     @property
     def weights(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
@@ -545,8 +561,11 @@ class QueryResponse(google.protobuf.message.Message):
     VARIABLES_FIELD_NUMBER: builtins.int
     PACKED_RESULTS_FIELD_NUMBER: builtins.int
     METHOD_FIELD_NUMBER: builtins.int
+    CONTENT_HASH_FIELD_NUMBER: builtins.int
     method: builtins.str
     """What produced the answer. Where "auto" chose several methods, they are joined by "+"."""
+    content_hash: builtins.str
+    """The version of the model that answered, as in ModelSummary."""
     @property
     def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___CaseResult]:
         """One for each of the request's `cases`, in order."""
@@ -566,9 +585,10 @@ class QueryResponse(google.protobuf.message.Message):
         variables: collections.abc.Iterable[global___Variable] | None = ...,
         packed_results: global___PackedResults | None = ...,
         method: builtins.str = ...,
+        content_hash: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["packed_results", b"packed_results"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["method", b"method", "packed_results", b"packed_results", "results", b"results", "variables", b"variables"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content_hash", b"content_hash", "method", b"method", "packed_results", b"packed_results", "results", b"results", "variables", b"variables"]) -> None: ...
 
 global___QueryResponse = QueryResponse
 
@@ -886,12 +906,15 @@ class ExplainResponse(google.protobuf.message.Message):
     STEPS_FIELD_NUMBER: builtins.int
     CLIQUES_FIELD_NUMBER: builtins.int
     REFUSAL_FIELD_NUMBER: builtins.int
+    CONTENT_HASH_FIELD_NUMBER: builtins.int
     operations: builtins.str
     """The multiplications in one forward pass for one case."""
     peak_bytes: builtins.str
     """The memory that holding the plan and answering one case takes, at most."""
     refusal: builtins.str
     """Why the plan is past one of the server's limits. Empty if it fits."""
+    content_hash: builtins.str
+    """The version of the model, as in ModelSummary."""
     @property
     def pruned(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The variables whose tables are left out."""
@@ -928,8 +951,9 @@ class ExplainResponse(google.protobuf.message.Message):
         steps: collections.abc.Iterable[global___Contraction] | None = ...,
         cliques: collections.abc.Iterable[global___Clique] | None = ...,
         refusal: builtins.str = ...,
+        content_hash: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cliques", b"cliques", "cutset", b"cutset", "operations", b"operations", "order", b"order", "peak_bytes", b"peak_bytes", "pruned", b"pruned", "refusal", b"refusal", "restricted", b"restricted", "steps", b"steps"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cliques", b"cliques", "content_hash", b"content_hash", "cutset", b"cutset", "operations", b"operations", "order", b"order", "peak_bytes", b"peak_bytes", "pruned", b"pruned", "refusal", b"refusal", "restricted", b"restricted", "steps", b"steps"]) -> None: ...
 
 global___ExplainResponse = ExplainResponse
 

@@ -32,6 +32,9 @@ class InferenceServiceStub(object):
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     def __init__(self, channel):
@@ -74,6 +77,9 @@ class InferenceServiceServicer(object):
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     def ListModels(self, request, context):
@@ -99,7 +105,8 @@ class InferenceServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def QueryStream(self, request_iterator, context):
-        """Answers each query in turn, in as many messages of about 1 MiB as it takes.
+        """Answers each query in turn, in as many messages of about 1 MiB as it takes. The whole
+        stream sees one version of each model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -155,6 +162,9 @@ class InferenceService(object):
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     @staticmethod

@@ -24,6 +24,9 @@ class InferenceServiceStub:
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -51,7 +54,9 @@ class InferenceServiceStub:
         bnjax_service.v1.inference_pb2.QueryStreamRequest,
         bnjax_service.v1.inference_pb2.QueryStreamResponse,
     ]
-    """Answers each query in turn, in as many messages of about 1 MiB as it takes."""
+    """Answers each query in turn, in as many messages of about 1 MiB as it takes. The whole
+    stream sees one version of each model.
+    """
 
     Explain: grpc.UnaryUnaryMultiCallable[
         bnjax_service.v1.inference_pb2.ExplainRequest,
@@ -66,6 +71,9 @@ class InferenceServiceAsyncStub:
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     ListModels: grpc.aio.UnaryUnaryMultiCallable[
@@ -92,7 +100,9 @@ class InferenceServiceAsyncStub:
         bnjax_service.v1.inference_pb2.QueryStreamRequest,
         bnjax_service.v1.inference_pb2.QueryStreamResponse,
     ]
-    """Answers each query in turn, in as many messages of about 1 MiB as it takes."""
+    """Answers each query in turn, in as many messages of about 1 MiB as it takes. The whole
+    stream sees one version of each model.
+    """
 
     Explain: grpc.aio.UnaryUnaryMultiCallable[
         bnjax_service.v1.inference_pb2.ExplainRequest,
@@ -107,6 +117,9 @@ class InferenceServiceServicer(metaclass=abc.ABCMeta):
     field, or malformed evidence; FAILED_PRECONDITION for packed evidence made for other
     variables or states; RESOURCE_EXHAUSTED for a query past a limit. Impossible evidence and
     an unreliable approximation are not errors of the call: each is the status of its own case.
+
+    Any call is safe to repeat. That is worth doing after UNAVAILABLE, and after
+    RESOURCE_EXHAUSTED whose trailer `grpc-retry-pushback-ms` is 0 or more, which means overload.
     """
 
     @abc.abstractmethod
@@ -141,7 +154,9 @@ class InferenceServiceServicer(metaclass=abc.ABCMeta):
         request_iterator: _MaybeAsyncIterator[bnjax_service.v1.inference_pb2.QueryStreamRequest],
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[bnjax_service.v1.inference_pb2.QueryStreamResponse], collections.abc.AsyncIterator[bnjax_service.v1.inference_pb2.QueryStreamResponse]]:
-        """Answers each query in turn, in as many messages of about 1 MiB as it takes."""
+        """Answers each query in turn, in as many messages of about 1 MiB as it takes. The whole
+        stream sees one version of each model.
+        """
 
     @abc.abstractmethod
     def Explain(
