@@ -42,7 +42,7 @@ def _pyagrum(algorithm: str, network: Network, task: str, variables: Sequence[st
     for variable, parents in network.parents.items():
         for parent in reversed(parents):  # Its first axis is the fastest.
             copy.addArc(parent, variable)
-        copy.cpt(variable).fillWith(network.tables[variable].ravel().tolist())
+        copy.cpt(variable).fillWith(np.ravel(network.tables[variable]).tolist())
     inference = getattr(pyagrum, algorithm)(copy)
     inference.setNumberOfThreads(1)  # On two cores a second thread is more often a loss.
     nodes = [copy.idFromName(variable) for variable in variables]
@@ -81,7 +81,7 @@ def _bayesian_cpp(network: Network, task: str, variables: Sequence[str]) -> Solv
     }
     tree = bayesian.JunctionTree(
         [
-            bayesian.Potential([nodes[v] for v in (*network.parents[name], name)], table.ravel())
+            bayesian.Potential([nodes[v] for v in (*network.parents[name], name)], np.ravel(table))
             for name, table in network.tables.items()
         ]
     )
@@ -114,7 +114,7 @@ def _pgmpy(network: Network, task: str, variables: Sequence[str]) -> Solve:
     for name, table in network.tables.items():
         parents, size = list(network.parents[name]), table.shape[-1]
         names = {v: list(network.states[v]) for v in (*parents, name)}
-        values = table.reshape(-1, size).T
+        values = np.reshape(table, (-1, size)).T
         model.add_cpds(TabularCPD(name, size, values, parents, table.shape[:-1], names))
     inference, sampler = VariableElimination(model), BayesianModelSampling(model)
 

@@ -37,7 +37,7 @@ def draw_cases(network: Network, count: int, seed: int, observed: float = OBSERV
     drawn: dict[str, States] = {}
     for variable in graphlib.TopologicalSorter(network.parents).static_order():
         given = tuple(drawn[parent] for parent in network.parents[variable])
-        bounds = network.tables[variable].cumsum(axis=-1)[given]
+        bounds = np.cumsum(network.tables[variable], axis=-1)[given]
         drawn[variable] = (random.random((count, 1)) * bounds[..., -1:] >= bounds).sum(axis=-1)
     states = np.stack([drawn[variable] for variable in network.variables], axis=1)
     return np.where(random.random(states.shape) < observed, states, -1)

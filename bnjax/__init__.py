@@ -17,6 +17,7 @@ from bnjax.model.explanation import Explanation
 from bnjax.model.factor import Factor
 from bnjax.model.markov import MarkovNetwork
 from bnjax.model.network import Network
+from bnjax.model.noisy import NoisyMax, NoisyOr
 from bnjax.model.results import Assignment, Joint, Marginals, Samples
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ __all__ = [
     "Marginals",
     "MarkovNetwork",
     "Network",
+    "NoisyMax",
+    "NoisyOr",
     "Samples",
     "TooLarge",
     "Unreliable",

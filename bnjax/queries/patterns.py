@@ -38,7 +38,7 @@ class Pattern(NamedTuple):
             observed[variable] |= cases.is_weighted(variable).any()
         fixed = fixed if 1 in fixed else b""
         if self.task is not Task.JOINT:
-            if len(targets) == len(observed):
+            if len(targets) == len(self.targets) and not self.observed:
                 # Every variable has a finding anyway, and no evidence can be skipped.
                 return self._replace(fixed=fixed)
             targets = tuple(sorted(targets))

@@ -69,7 +69,7 @@ class Router:
         self.structure = structure
         self._name = name
         self.setup = setup
-        self._everything = tuple(range(len(structure.sizes)))
+        self._everything = tuple(range(structure.variables))
         self._build_work = _BUILD_WORK + _BUILD_WORK_PER_VARIABLE * len(structure.sizes)
         self._costs: dict[int, int] = {}
         self._spent: dict[int, int] = {}
@@ -171,7 +171,7 @@ class Router:
                 plan = make_plan(einsum, setup.limits)
             except TooLarge as error:
                 return str(error)
-        elif (entries := math.prod(einsum.sizes)) <= MAX_ENUMERATED:
+        elif (entries := math.prod(einsum.sizes[: len(self._everything)])) <= MAX_ENUMERATED:
             plan = Plan.of(einsum, enumeration_path(einsum))
         else:
             return (
