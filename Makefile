@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TEST_PROCESSES ?= 2
 
 # Generated code refuses runtimes older than its generator, so the generator is an old one.
 # It needs an old protobuf, and so an environment of its own.
@@ -9,13 +10,14 @@ STUB_VENV := .venv-stubs
 STUB_TOOLS := grpcio-tools==1.71.2 mypy-protobuf==3.6.0
 STUB_OUT ?= service
 
-.PHONY: demo test lint bench stubs check-stubs check-install
+.PHONY: demo test lint bench stubs check-stubs check-install check-deploy
 
 demo: $(VENV)/.base
 	$(BIN)/bnjax demo
 
+# By default the first process to use a GPU would take most of its memory.
 test: $(VENV)/.extra-test
-	$(BIN)/pytest
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest --numprocesses $(TEST_PROCESSES) --dist worksteal
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .
@@ -40,6 +42,10 @@ check-stubs:
 
 check-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
+
+# Needs Linux, with helm, kubectl, kube-apiserver, etcd and bwrap. See docs/kubernetes.md.
+check-deploy: $(VENV)/.extra-test
+	$(BIN)/pytest deploy/checks
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

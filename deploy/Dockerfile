@@ -1,13 +1,25 @@
 # Build from the repository's root:
-#   docker build -f deploy/Dockerfile -t bnjax .
-# For a GPU, add: --build-arg EXTRAS='[cuda]'
-FROM python:3.13-slim
+#   docker build -f deploy/Dockerfile -t bnjax:0.1.0 .
+#   docker build -f deploy/Dockerfile -t bnjax:0.1.0-cuda --build-arg EXTRAS='[cuda]' .
+# JAX's wheels bring the CUDA libraries and the host brings the driver, so both have one base.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
 ARG EXTRAS=""
 COPY pyproject.toml README.md /src/
 COPY bnjax /src/bnjax
 COPY service /src/service
-RUN pip install --no-cache-dir "/src${EXTRAS}" && rm -r /src
+RUN python3 -m venv /opt/bnjax && /opt/bnjax/bin/pip install --no-cache-dir "/src${EXTRAS}"
+
+FROM ${BASE}
+COPY --from=build /opt/bnjax /opt/bnjax
+# The NVIDIA container runtime reads the last of these, and other runtimes ignore it.
+ENV PATH=/opt/bnjax/bin:$PATH \
+    HOME=/tmp \
+    BNJAX_HOST=0.0.0.0 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 EXPOSE 50051
-# Arguments name the model files or folders. With none, the examples are served.
-ENTRYPOINT ["bnjax", "serve", "--host", "0.0.0.0"]
+# Arguments are options, and model files or folders. With no model, the examples are served.
+ENTRYPOINT ["bnjax", "serve"]

@@ -1,0 +1,54 @@
+{{/* The volume source that holds the models, or nothing for the examples. */}}
+{{- define "bnjax.modelSource" -}}
+{{- with .Values.models -}}
+{{- if and .configMap .volume -}}
+  {{- fail "give models.configMap or models.volume, not both" -}}
+{{- else if and .path (not .volume) -}}
+  {{- fail "models.path needs models.volume" -}}
+{{- else if .configMap -}}
+  {{- dict "configMap" (dict "name" .configMap) | toYaml -}}
+{{- else if .volume -}}
+  {{- toYaml .volume -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Settings go as flags, since a misspelt flag stops the server and a variable would not. */}}
+{{- define "bnjax.arguments" -}}
+{{- $flags := dict "host" .Values.host "port" 50051 "probe-port" 50052 "metrics-port" 9090 -}}
+{{- $_ := set $flags "device" .Values.device -}}
+{{- $_ := set $flags "grace-seconds" .Values.shutdown.graceSeconds -}}
+{{- if .Values.tls.secretName -}}
+  {{- $_ := set $flags "tls-cert" "/tls/server/tls.crt" -}}
+  {{- $_ := set $flags "tls-key" "/tls/server/tls.key" -}}
+{{- else if .Values.tls.clientCaSecretName -}}
+  {{- fail "tls.clientCaSecretName needs tls.secretName" -}}
+{{- end -}}
+{{- if .Values.tls.clientCaSecretName -}}
+  {{- $_ := set $flags "tls-client-ca" "/tls/clients/ca.crt" -}}
+{{- end -}}
+{{- if .Values.compileCache -}}
+  {{- $_ := set $flags "compile-cache" "/cache" -}}
+{{- end -}}
+{{- range $name, $value := .Values.settings -}}
+  {{- if hasKey $flags $name -}}
+    {{- fail (printf "settings.%s is set by the chart from its other values" $name) -}}
+  {{- end -}}
+  {{- $_ := set $flags $name $value -}}
+{{- end -}}
+{{- range $name, $value := $flags }}
+{{- /* Printed directly, a million would be 1e+06. */}}
+- {{ printf "--%s=%s" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+{{- end }}
+{{- if include "bnjax.modelSource" . }}
+- {{ print "/models/" .Values.models.path | clean | quote }}
+{{- end }}
+{{- end }}
+
+{{/* A limit that is not set would read as the whole node's. */}}
+{{- define "bnjax.resource" -}}
+{{- $limits := .resources.limits | default dict -}}
+resourceFieldRef:
+  resource: {{ ternary "limits" "requests" (hasKey $limits .name) }}.{{ .name }}
+  divisor: "1"
+{{- end }}
