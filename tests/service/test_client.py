@@ -36,8 +36,8 @@ def test_reassembles_cases_that_were_split_by_variable(client, engines, monkeypa
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_every_query_mirrors_the_engine(client, engines, monkeypatch, is_streamed):
     if is_streamed:
-        monkeypatch.setattr("bnjax_service.client._UNARY_BYTES", 0)
-        monkeypatch.setattr("bnjax_service.client._REQUEST_CASES", 7)
+        monkeypatch.setattr("bnjax_service.client.batch._UNARY_BYTES", 0)
+        monkeypatch.setattr("bnjax_service.client.batch._REQUEST_CASES", 7)
         monkeypatch.setattr(queries, "_PIECE_BYTES", 24)
     models, do = (client.model("asia"), engines["asia"]), {"smoke": "yes"}
     cases = [*mixed_cases(engines["asia"].network, 0, 20, do), {"tub": "yes", "either": "no"}]
@@ -77,7 +77,10 @@ def test_a_server_that_is_not_there():
     with socket.socket() as unserved:
         unserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unserved.getsockname()[1]}"
-        with Client(address) as client, pytest.raises(ServerError, match=address) as raised:
+        with (
+            Client(address, retries=1) as client,
+            pytest.raises(ServerError, match=address) as raised,
+        ):
             client.models()
     assert raised.value.code == grpc.StatusCode.UNAVAILABLE
 

@@ -1,0 +1,130 @@
+"""Connections to interchangeable servers: taking turns, failing over and trying again."""
+
+import itertools
+import random
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import grpc
+from grpc import StatusCode
+
+from bnjax_service.client.call import Call
+from bnjax_service.client.tls import Tls
+from bnjax_service.codec.statuses import Overloaded, ServerError, error_of
+from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
+
+_T = TypeVar("_T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # gRPC's default sends everything to the first address that a name has.
+    ("grpc.lb_policy_name", "round_robin"),
+    # The defaults take 30 s to find a new replica, and up to 2 minutes to try one again.
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
+    # A lost machine closes nothing. These bound the wait to connect to it, and to hear from it.
+    ("grpc.min_reconnect_backoff_ms", 5000),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+# A connection that breaks under a call can end it with any of these.
+_INTERRUPTED = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.UNKNOWN)
+_TRANSIENT = (*_INTERRUPTED, StatusCode.ABORTED, StatusCode.RESOURCE_EXHAUSTED)
+
+
+class _Target(NamedTuple):
+    address: str
+    channel: grpc.Channel
+    stub: InferenceServiceStub
+
+
+class Replicas:
+    """A channel for each address. Within one, gRPC takes turns over what its name resolves to."""
+
+    def __init__(self, addresses: Sequence[str], retries: int, tls: Tls | None) -> None:
+        self._retries = retries
+        self._targets = [_connect(address, tls) for address in addresses]
+        self._turns = itertools.count(random.randrange(len(addresses)))
+        self._is_closed = False
+
+    def count(self) -> int:
+        """Return how many servers the addresses stand for now."""
+        return sum(_servers_at(target.address) for target in self._targets)
+
+    def close(self) -> None:
+        """Close the connections, and end any running calls."""
+        self._is_closed = True
+        for target in self._targets:
+            target.channel.close()
+
+    def unary(self, call: Call, method: str, request: object) -> Any:
+        """Return the reply to a request, given the name of the service's method."""
+
+        def attempt(stub: InferenceServiceStub) -> Any:
+            rpc = getattr(stub, method)
+            if not call.is_cancellable:
+                return rpc(request, timeout=call.seconds_left)
+            reply = rpc.future(request, timeout=call.seconds_left)
+            with call.owning(reply):
+                return reply.result()
+
+        return self.persist(call, attempt)
+
+    def persist(self, call: Call, attempt: Callable[[InferenceServiceStub], _T]) -> _T:
+        """Make an attempt on one server after another, while it fails for a passing reason.
+
+        No RPC changes anything on a server, so each is safe to repeat.
+        """
+        for retry in itertools.count():
+            for address, _, stub in self._in_turn():
+                call.check()
+                if self._is_closed:
+                    raise ServerError(f"the client of {address} is closed")
+                try:
+                    return attempt(stub)
+                except grpc.RpcError as ended:
+                    trailers: Any = ended.trailing_metadata()
+                    error = error_of(ended.code(), ended.details() or "", address, trailers)
+                except ServerError as failed:
+                    error = failed
+                if not isinstance(error, ServerError) or error.code not in _TRANSIENT:
+                    raise error
+            if retry == self._retries or not call.pause(_pause_after(error, retry)):
+                break
+        raise error
+
+    def _in_turn(self) -> Iterator[_Target]:
+        first = self._targets[next(self._turns) % len(self._targets)]
+        yield first
+        # In a fixed order, a dead replica's whole share would fall on the next one.
+        others = [target for target in self._targets if target is not first]
+        yield from random.sample(others, len(others))
+
+
+def _connect(address: str, tls: Tls | None) -> _Target:
+    if tls is None:
+        channel = grpc.insecure_channel(address, _OPTIONS)
+    else:
+        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+        channel = grpc.secure_channel(address, tls.credentials(), [*_OPTIONS, *name])
+    return _Target(address, channel, InferenceServiceStub(channel))
+
+
+def _servers_at(address: str) -> int:
+    host = address.removeprefix("dns:///").rpartition(":")[0]
+    try:
+        return len(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError):
+        return 1  # gRPC knows more kinds of address, and reports one that is wrong.
+
+
+def _pause_after(error: Exception, retry: int) -> float:
+    """Back off at random, so that callers who were refused together do not return together."""
+    pause = min(_FIRST_PAUSE * 2.0 ** min(retry, 16), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+    return max(pause, error.retry_after) if isinstance(error, Overloaded) else pause

@@ -1,0 +1,53 @@
+"""The client's side of TLS."""
+
+import contextlib
+import ssl
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from bnjax.errors import InvalidQuery
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """How to check a server, and what to show it. The files are PEM.
+
+    Attributes:
+        ca: The authorities to trust. By default the public ones that gRPC ships with.
+        certificate: For mutual TLS, the client's certificate chain.
+        key: That certificate's private key, with no password.
+        server_name: The name that the server's certificate must have. By default the address's.
+    """
+
+    ca: str | Path | None = None
+    certificate: str | Path | None = None
+    key: str | Path | None = None
+    server_name: str | None = None
+
+    def credentials(self) -> grpc.ChannelCredentials:
+        """Read the files, or raise `InvalidQuery`."""
+        if (self.certificate is None) != (self.key is None):
+            raise InvalidQuery("mutual TLS needs both a certificate and its key")
+        # gRPC would report a bad file only later, as a server that cannot be reached.
+        checker = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self.ca is not None:
+            with _reading(f"{self.ca} as PEM certificates"):
+                checker.load_verify_locations(self.ca)
+        if self.certificate is not None:
+            with _reading(f"{self.certificate} and {self.key} as a PEM certificate and its key"):
+                checker.load_cert_chain(self.certificate, self.key, password="")
+        files = (self.ca, self.key, self.certificate)
+        return grpc.ssl_channel_credentials(
+            *(None if file is None else Path(file).read_bytes() for file in files)
+        )
+
+
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidQuery(f"cannot read {what}: {error.strerror}") from None
