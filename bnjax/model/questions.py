@@ -18,6 +18,8 @@ MAX_RANKS = 10_000
 MAX_CASE_COLUMNS = 1 << 31
 MAX_APPROXIMATE_JOINT = 1 << 16
 
+_LEAST_TRIES, _TRIES_A_DRAW = 10**7, 100
+
 
 class Task(enum.Enum):
     """The kinds of query."""
@@ -59,6 +61,14 @@ class Question(NamedTuple):
         is_joint = self.task is Task.JOINT
         entries = math.prod(self.targets.sizes) if is_joint else self.targets.offsets[-1]
         return entries if self.approximation is None else 2 * entries
+
+    @property
+    def most_samples(self) -> int:
+        """The most samples that an approximate method may take for one case."""
+        settings = self.approximation or Approximation()
+        if self.task is Task.SAMPLE and settings.samples is None:
+            return max(_LEAST_TRIES, _TRIES_A_DRAW * self.repeats)
+        return settings.most_samples
 
     @property
     def logs(self) -> int:

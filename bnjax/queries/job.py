@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bnjax.errors import InvalidQuery, TooLarge
+from bnjax.errors import TooLarge
 from bnjax.executor.segments import Indices
 from bnjax.executor.solver import Solver
 from bnjax.model.cases import Cases
@@ -27,11 +27,10 @@ class Job:
     targets: tuple[int, ...]
     first_row: int
 
-    def answer(self, cases: Cases) -> Answer:
-        """Answer every case."""
-        if self.question.approximation is not None:
-            raise InvalidQuery(f"this engine does not have the method {self.question.method!r}")
-        answer = self._answer_together_or_apart(cases)
+    def answer(self, cases: Cases, rows: Indices | None = None) -> Answer:
+        """Answer every case exactly. ``rows`` are their places in the batch, if they are a part."""
+        assert self.question.approximation is None
+        answer = self._answer_together_or_apart(cases, rows)
         if not self.question.check:
             (rows,) = (answer.logs[:, 0] == -math.inf).nonzero()
             if len(rows) and self.router.structure.is_directed:
@@ -40,25 +39,28 @@ class Job:
             answer.logs[answer.logs > -math.inf] = math.nan
         return answer
 
-    def _answer_together_or_apart(self, cases: Cases) -> Answer:
+    def empty_answer(self, cases: Cases, floats: np.dtype[Any]) -> Answer:
+        """Return an answer to fill in."""
+        question = self.question
+        dtype = cases.states.dtype if question.task.gives_states else floats
+        return Answer.empty(cases.size, question.columns, question.logs, dtype)
+
+    def _answer_together_or_apart(self, cases: Cases, places: Indices | None = None) -> Answer:
         """Cases that each observe enough may fit where their mixture does not."""
         try:
-            return self._solve(cases, None)
+            return self._solve(cases, places)
         except TooLarge:
-            groups = _by_pattern(cases)
+            groups = by_pattern(cases)
             if len(groups) <= 1:
                 raise
-        question = self.question
-        dtype: np.dtype[Any] = (
-            cases.states.dtype if question.task.gives_states else self.router.setup.dtype
-        )
-        answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
+        answer = self.empty_answer(cases, self.router.setup.dtype)
         # The dearest go first, so that a refusal comes before the work on the others.
         for rows in sorted(groups, key=lambda rows: -self._cost(cases.take(rows[:1]))):
+            own = rows if places is None else places[rows]
             try:
-                answer.put(rows, self._solve(cases.take(rows), rows))
+                answer.put(rows, self._solve(cases.take(rows), own))
             except TooLarge as error:
-                raise TooLarge(f"row {self.first_row + rows[0]}: {error}") from None
+                raise TooLarge(f"row {self.first_row + own[0]}: {error}") from None
         return answer
 
     def _cost(self, cases: Cases) -> int:
@@ -93,7 +95,7 @@ class Job:
     def _requisite(self, cases: Cases) -> Cases:
         """Withdraw, in place, the findings that are d-separated from the targets."""
         structure = self.router.structure
-        for rows in _by_pattern(cases):
+        for rows in by_pattern(cases):
             first = cases.take(rows[:1])
             given = set((first.states[0] >= 0).nonzero()[0].tolist())
             informed = [variable for variable in first.weights if first.is_weighted(variable)[0]]
@@ -106,7 +108,7 @@ class Job:
         return cases
 
 
-def _by_pattern(cases: Cases) -> list[Indices]:
+def by_pattern(cases: Cases) -> list[Indices]:
     """Split the rows into groups that have findings of one kind on the same variables."""
     kinds = 2 * (cases.states >= 0).astype(np.uint8)
     for variable in cases.weights:

@@ -67,7 +67,7 @@ class Router:
     ) -> None:
         self._make_solver = make_solver
         self.structure = structure
-        self._name = name
+        self.name = name
         self.setup = setup
         self._everything = tuple(range(structure.variables))
         self._build_work = _BUILD_WORK + _BUILD_WORK_PER_VARIABLE * len(structure.sizes)
@@ -150,7 +150,7 @@ class Router:
 
     def _cached(self, pattern: Pattern, device: jax.Device) -> Solver | str | None:
         """Return a pattern's solver, or the reason that it has none, if either is known."""
-        known: Solver | str | None = self.setup.budget.get((self._name, pattern, device))
+        known: Solver | str | None = self.setup.budget.get((self.name, pattern, device))
         return known
 
     def _solver(self, pattern: Pattern, device: jax.Device) -> Solver:
@@ -159,7 +159,7 @@ class Router:
             with self._building:
                 solver = self._cached(pattern, device) or self._build(pattern, device)
                 size = 2 * len(self._everything) if isinstance(solver, str) else solver.bytes
-                self.setup.budget.put((self._name, pattern, device), solver, size)
+                self.setup.budget.put((self.name, pattern, device), solver, size)
         if isinstance(solver, str):
             raise TooLarge(solver)
         return solver

@@ -1,0 +1,1 @@
+"""Approximate inference: samplers that state their error, and loopy propagation."""

@@ -1,0 +1,149 @@
+"""Compiling the sampler kernel, and launching a set of chains for some cases."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from bnjax.approximate import kernel
+from bnjax.approximate.findings import Findings
+from bnjax.approximate.kernel import Case, Order, Sums, Weighing
+from bnjax.approximate.model import Model
+from bnjax.approximate.script import Script
+from bnjax.approximate.tally import Tally
+from bnjax.executor.devices import profile_of
+from bnjax.executor.rows import as_one_function
+from bnjax.executor.segments import Indices, ranges
+
+_MOST_EXECUTABLES = 64
+_LEAST_COLUMNS = 16
+# A launch makes about this many draws: enough to hide its cost, and soon over.
+_LAUNCH_DRAWS = 1 << 22
+# Within a launch a chain's sums are float32, and this many samples leave them digits to spare.
+_MOST_SAMPLES_A_CHAIN = 1 << 10
+_MOST_KEPT = 1 << 20
+
+
+class Shape(NamedTuple):
+    """How many chains run, in how many lanes, and how many replicates they are summed to."""
+
+    chains: int
+    lanes: int
+    replicates: int
+
+
+class Launch(NamedTuple):
+    """What came of one launch.
+
+    Attributes:
+        states: Where the chains stand, (cases, variables + 1, lanes).
+        draws: The recorded variables' states in the first case's samples, (samples, variables).
+        logs: The logarithms of those samples' weights.
+    """
+
+    states: Any
+    tally: Tally
+    draws: NDArray[np.uint32]
+    logs: NDArray[np.float64]
+
+
+class Chains:
+    """Runs a script for some cases, tallying the ``watched`` variables and keeping ``recorded``."""
+
+    def __init__(
+        self,
+        model: Model,
+        script: Script,
+        findings: Findings,
+        keys: NDArray[np.uint64],
+        shape: Shape,
+        watched: Sequence[int] = (),
+        recorded: Sequence[int] = (),
+    ) -> None:
+        layout, rows = model.layout, len(model.layout.sizes) + 1
+        chosen = np.array(watched, np.intp)
+        columns = ranges(layout.starts[chosen], layout.sizes[chosen])
+        self.shape = shape
+        self._columns, self._recorded = len(columns), len(recorded)
+        most = max(_LAUNCH_DRAWS // (rows * shape.lanes), 1)
+        most = min(most, _MOST_SAMPLES_A_CHAIN)
+        if recorded:
+            most = min(most, max(_MOST_KEPT // (_padded_length(len(recorded)) * shape.lanes), 1))
+        self.launch_samples = most * shape.chains
+        self._order = Order(
+            np.zeros_like(script.spans),
+            np.stack([_padded(layout.variables[columns]), _padded(layout.states[columns])]),
+            _padded(np.array(recorded, np.intp)),
+            np.zeros(7, np.uint64),
+        )
+        known = np.pad(findings.states, ((0, 0), (0, 1)), constant_values=-1)
+        states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
+        case = Case(known, np.pad(findings.logs, ((0, 0), (0, 1))), keys, states)
+        with jax.enable_x64(True):
+            self._script, self._case = jax.device_put((script, case), model.device)
+        leaves, tree = jax.tree.flatten((self._script, self._order, self._case))
+        specs = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        self._run = _compile(tree, specs, most * bool(recorded), shape.replicates, model.device)
+
+    def launch(
+        self,
+        schedule: NDArray[np.uint32],
+        weighing: Weighing,
+        samples: int,
+        earlier_sweeps: int,
+        states: Any = None,
+        thin: int = 1,
+    ) -> Launch:
+        """Take at most ``launch_samples``. The sweeps so far fix which random numbers come."""
+        chains, rounds = self.shape.chains, -(-samples // self.shape.chains)
+        counts = (len(schedule), rounds, thin, weighing, chains, samples, earlier_sweeps)
+        padded = np.zeros_like(self._order.schedule)
+        padded[: len(schedule)] = schedule
+        order = self._order._replace(schedule=padded, counts=np.array(counts, np.uint64))
+        case = self._case if states is None else self._case._replace(states=states)
+        with jax.enable_x64(True):
+            states, sums, kept = self._run(self._script, order, case)
+        columns, *rest = map(np.asarray, sums)
+        tally = Tally(columns[:, : self._columns], *rest)
+        if not kept:
+            return Launch(states, tally, np.zeros((0, 0), np.uint32), np.zeros(0))
+        draws, logs = (np.asarray(array)[0, :rounds, ..., :chains] for array in kept)
+        draws = draws[:, : self._recorded].transpose(1, 0, 2).reshape(self._recorded, -1).T
+        return Launch(states, tally, draws[:samples], logs.ravel()[:samples])
+
+
+@lru_cache(maxsize=_MOST_EXECUTABLES)
+def _compile(tree: Any, specs: Any, kept: int, replicates: int, device: jax.Device) -> Any:
+    over_cases = jax.vmap(partial(kernel.run, kept=kept), (None, None, 0))
+    native = partial(as_one_function, over_cases) if device.platform == "cpu" else over_cases
+
+    def run(*arguments: Any) -> Any:
+        states, sums, draws = native(*arguments)
+        return states, jax.vmap(partial(_fold, replicates))(sums), draws
+
+    with jax.enable_x64(True), jax.default_device(device), jax.disable_jit(False):
+        arguments = tree.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
+        return jax.jit(run).lower(*arguments).compile(dict(profile_of(device).compiler_options))
+
+
+def _fold(replicates: int, sums: Sums) -> Sums:
+    """Bring the chains' sums to one scale, and add every ``replicates``-th together."""
+    peak = sums.peak.max()
+    scales = jnp.where(sums.peak > -np.inf, jnp.exp(sums.peak - peak), 0)
+    columns, weights = (
+        sum(jnp.split(array * scales, len(scales) // replicates, axis=-1)) for array in sums[:2]
+    )
+    return Sums(columns, weights, (sums.squares * scales**2).sum(), peak)
+
+
+def _padded(indices: Indices) -> NDArray[np.uint32]:
+    return np.pad(indices, (0, _padded_length(len(indices)) - len(indices))).astype(np.uint32)
+
+
+def _padded_length(length: int) -> int:
+    """Round up, so that few kernels are compiled. None may have length 1: see `as_one_function`."""
+    return max(1 << (length - 1).bit_length(), _LEAST_COLUMNS)

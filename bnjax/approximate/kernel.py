@@ -1,0 +1,251 @@
+"""The one JAX function that runs every sampler: an interpreter for `Script` tables.
+
+Each step is a pure function of one chain's states. `run` maps it over the chains and over the
+steps of a block, and is itself mapped over cases. Its compiled size does not depend on the network.
+"""
+
+import enum
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from bnjax.approximate.script import Members, Script
+from bnjax.approximate.steps import CHANCE_BITS
+
+_ZERO = np.uint32(0)
+_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_STATE_GAMMA = np.uint64(0xD1B54A32D192ED03)
+
+
+class Weighing(enum.IntEnum):
+    """What becomes of a sample's weight."""
+
+    KEEP = 0
+    ACCEPT = 1  # It is the chance of keeping the sample.
+    IGNORE = 2  # All that counts is whether it is 0.
+
+
+class Order(NamedTuple):
+    """What a launch does, alike for every case.
+
+    Attributes:
+        schedule: The blocks of one sweep, each with its kind. Only the first ``blocks`` count.
+        columns: The variable and the state of each column to tally.
+        recorded: The variables whose draws are kept, if the kernel keeps any.
+        counts: The number of blocks, the samples for each chain, the sweeps for each sample,
+            the `Weighing`, the number of chains, the samples over all of them, and how many
+            sweeps came before.
+    """
+
+    schedule: Any
+    columns: Any
+    recorded: Any
+    counts: Any
+
+
+class Case(NamedTuple):
+    """One case: its findings, its random key, and its chains' states (variables, chains)."""
+
+    observed: Any
+    logs: Any
+    key: Any
+    states: Any
+
+
+class Sums(NamedTuple):
+    """Sums over each chain's samples, of weights that are divided by its largest, e^``peak``."""
+
+    columns: Any
+    weights: Any
+    squares: Any
+    peak: Any
+
+
+class _Block(NamedTuple):
+    first_table: Array
+    end_table: Array
+    most_states: Array
+    number: Array
+    counter: Array
+
+
+def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, Sums, Any]:
+    """Advance a case's chains.
+
+    Returns:
+        Their states; their sums; and, if ``kept`` is not 0, room for so many draws of each:
+        the recorded states (kept, variables, chains) and the log weights (kept, chains).
+    """
+    blocks, samples, thin, weighing, chains, total, earlier = order.counts
+    rows, lanes = case.states.shape
+    lane = jnp.arange(lanes, dtype=np.uint64)
+    keys = _mix(case.key + _STATE_GAMMA * lane)
+
+    def sweep(first: Array, turn: Array, before: tuple[Array, Array]) -> tuple[Array, Array]:
+        step = partial(_take_block, script, order, case, keys, (first + turn) * rows)
+        return _loop(0, blocks, step, (before[0], jnp.zeros(lanes)))
+
+    def sample(number: Array, machine: tuple[Array, Sums, Any]) -> tuple[Array, Sums, Any]:
+        states, sums, draws = machine
+        first = earlier + number * thin
+        states, logs = _loop(0, thin, partial(sweep, first), (states, jnp.zeros(lanes)))
+        chance = _fraction(keys + _GAMMA * (first * rows + rows - 1))
+        is_kept = (weighing != Weighing.ACCEPT) | (chance < jnp.exp(logs.astype(np.float32)))
+        is_kept &= (lane < chains) & (number * chains + lane < total) & (logs > -np.inf)
+        logs = jnp.where(is_kept, jnp.where(weighing == Weighing.KEEP, logs, 0), -np.inf)
+        sums = jax.vmap(partial(_tally, order.columns), -1, -1)(sums, states, logs)
+        if kept:
+            update = partial(lax.dynamic_update_index_in_dim, index=number, axis=0)
+            draws = jax.tree.map(update, draws, (_at(states, order.recorded), logs))
+        return states, sums, draws
+
+    zeros = jnp.zeros(lanes, np.float32)
+    tallies = jnp.zeros((order.columns.shape[1], lanes), np.float32)
+    draws = jnp.zeros((kept, len(order.recorded), lanes), np.uint32), jnp.zeros((kept, lanes))
+    start = (
+        case.states,
+        Sums(tallies, zeros, zeros, jnp.full(lanes, -np.inf)),
+        draws if kept else (),
+    )
+    return _loop(0, samples, sample, start)
+
+
+def _take_block(
+    script: Script,
+    order: Order,
+    case: Case,
+    keys: Array,
+    counter: Array,
+    turn: Array,
+    machine: tuple[Array, Array],
+) -> tuple[Array, Array]:
+    states, logs = machine
+    number, kind = _row(order.schedule, turn)
+    block = _Block(*_row(script.blocks, number), number, counter)  # type: ignore[call-arg]
+
+    def over_steps_and_chains(step: Any) -> Any:
+        over_chains = jax.vmap(partial(step, script, case, block), (None, 1, 0))
+        return lambda: jax.vmap(over_chains, (0, None, None))(script.members, states, keys)
+
+    kinds = [over_steps_and_chains(step) for step in (_draw, _weigh, _multiply)]
+    drawn, gains = lax.switch(kind.astype(np.int32), kinds)
+    for place in range(len(drawn)):
+        variable = _row(script.members.steps[place], number)[0]
+        states = lax.dynamic_update_index_in_dim(states, drawn[place], variable, 0)
+        logs += gains[place]
+    return states, logs
+
+
+def _draw(
+    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+) -> tuple[Array, Array]:
+    """Draw from a row of thresholds."""
+    start, stride = _locate(script, member, block.first_table, states)
+    return _search(script, block, member, key, start, stride), jnp.float64(0)
+
+
+def _weigh(
+    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+) -> tuple[Array, Array]:
+    """Take the observed state, or else draw one, and weigh it by the findings."""
+    variable, _, column = _row(member.steps, block.number)
+    start, stride = _locate(script, member, block.first_table, states)
+    found = _at(case.observed, variable)
+    drawn = _search(script, block, member, key, start, stride)
+    state = jnp.where(found < 0, drawn, found.astype(np.uint32))
+    likelihood = jnp.where(found < 0, 0, _at(script.logs, start + stride * state))
+    return state, likelihood + _at(case.logs, column + state)
+
+
+def _multiply(
+    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+) -> tuple[Array, Array]:
+    """Draw from a product of tables. Each state in turn replaces the choice by its share so far."""
+    variable, size, _ = _row(member.steps, block.number)
+    key += _GAMMA * (block.counter + variable)
+
+    def consider(state: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def add(table: Array, score: Array) -> Array:
+            start, stride = _locate(script, member, table, states)
+            return score + _at(script.logs, start + stride * jnp.minimum(state, size - 1))
+
+        chosen, peak, total = so_far
+        first = jnp.where(state < size, 0, -np.inf)
+        score = _loop(block.first_table, block.end_table, add, first)
+        peak, old, new = _rescale(peak, score)
+        total = total * old + new
+        is_chosen = _fraction(key + _STATE_GAMMA * state) * total < new
+        return jnp.where(is_chosen, state, chosen), peak, total
+
+    start = _ZERO, jnp.float64(-np.inf), jnp.float32(0)
+    chosen, peak, total = _loop(0, block.most_states, consider, start)
+    return chosen, peak + jnp.log(total)
+
+
+def _locate(script: Script, member: Members, table: Array, states: Array) -> tuple[Array, Array]:
+    """Return where a table's row for the other variables' states starts, and its stride."""
+
+    def add(term: Array, start: Array) -> Array:
+        variable, stride = _row(member.terms, term)
+        return start + stride * _at(states, variable)
+
+    start, stride = _row(member.tables, table)
+    return _loop(*_row(script.spans, table), add, start), stride  # type: ignore[call-arg]
+
+
+def _search(
+    script: Script, block: _Block, member: Members, key: Array, start: Array, stride: Array
+) -> Array:
+    """Return how many of a row's thresholds a random number reaches, a bit at a time."""
+    variable, size, _ = _row(member.steps, block.number)
+    bits = _mix(key + _GAMMA * (block.counter + variable)) >> 64 - CHANCE_BITS
+    chance, depth = bits.astype(np.uint32), 32 - lax.clz(block.most_states - 1)
+
+    def halve(turn: Array, state: Array) -> Array:
+        higher = state + (np.uint32(1) << depth - 1 - turn)
+        threshold = _at(script.thresholds, start + stride * (jnp.minimum(higher, size) - 1))
+        return jnp.where((chance >= threshold) & (higher < size), higher, state)
+
+    return _loop(0, depth, halve, _ZERO)
+
+
+def _tally(columns: Array, sums: Sums, states: Array, log_weight: Array) -> Sums:
+    peak, old, new = _rescale(sums.peak, log_weight)
+    hits = jnp.where(_at(states, columns[0]) == columns[1], new, 0)
+    squares = sums.squares * old**2 + new**2
+    return Sums(sums.columns * old + hits, sums.weights * old + new, squares, peak)
+
+
+def _rescale(peak: Array, log: Array) -> tuple[Array, Array, Array]:
+    """Return the larger of two logarithms, and each number as a share of the larger."""
+    is_higher = log > peak
+    lesser = jnp.where(log > -np.inf, jnp.exp(-jnp.abs(log - peak).astype(np.float32)), 0)
+    return jnp.maximum(peak, log), jnp.where(is_higher, lesser, 1), jnp.where(is_higher, 1, lesser)
+
+
+def _mix(counter: Array) -> Array:
+    """Return SplitMix64's output. JAX's own generator would take longer than all the rest."""
+    counter = (counter ^ counter >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    counter = (counter ^ counter >> 27) * np.uint64(0x94D049BB133111EB)
+    return counter ^ counter >> 31
+
+
+def _fraction(counter: Array) -> Array:
+    """Return a number in (0, 1). One that could be 0 would take states of any tiny weight."""
+    return ((_mix(counter) >> 41).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
+
+
+def _loop(first: Any, end: Array, body: Any, start: Any) -> Any:
+    return lax.fori_loop(jnp.asarray(first, end.dtype), end, body, start)
+
+
+def _row(array: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False)
+
+
+def _at(array: Array, index: Array) -> Array:
+    return array.at[index].get(mode="promise_in_bounds")

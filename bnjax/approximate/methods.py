@@ -1,0 +1,136 @@
+"""Answering a batch by an approximate method, a few cases at a time."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from bnjax.approximate.draws import Draws
+from bnjax.approximate.findings import Findings
+from bnjax.approximate.forward import likelihood_weighting, rejection
+from bnjax.approximate.gibbs import gibbs
+from bnjax.approximate.importance import importance, propose
+from bnjax.approximate.loopy import loopy
+from bnjax.approximate.model import Model
+from bnjax.approximate.request import Request
+from bnjax.approximate.tally import Estimate
+from bnjax.errors import InvalidQuery
+from bnjax.executor.segments import Indices
+from bnjax.model import effort
+from bnjax.model.approximation import METHODS, Approximation, Problem
+from bnjax.model.cases import Cases
+from bnjax.model.domain import UNOBSERVED
+from bnjax.model.progress import Watcher, progress_of
+from bnjax.model.questions import Answer, Question, Task
+
+_FORWARD = ("rejection", "likelihood_weighting")
+# Cases that are each this little work run together, and a lone one is repeated to fill the tile.
+_TILE = 16
+_TILED_DRAWS, _TILED_ENTRIES, _TILED_COLUMNS = 1 << 17, 1 << 10, 1 << 10
+# Below this many effective samples for each, a proposal does worse than a chain that mixes.
+_GOOD_EFFICIENCY = 0.05
+
+
+def approximate(
+    model: Model, question: Question, cases: Cases, targets: tuple[int, ...], rows: Indices
+) -> Answer:
+    """Answer each case as if it were alone. Only draws depend on the cases' ``rows``."""
+    if question.method in _FORWARD and not model.structure.is_directed:
+        raise InvalidQuery(
+            f"{question.method} needs a Bayesian network, and this model's factors have no "
+            "direction; use method='importance'"
+        )
+    dtype = cases.states.dtype if question.task.gives_states else np.dtype(np.float64)
+    answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
+    tile = _tile(model, question)
+    with progress_of(question.method) as watcher:
+        for first in range(0, cases.size, tile):
+            own = np.arange(first, min(first + tile, cases.size))
+            findings = Findings.of(cases.take(np.resize(own, tile)), model.layout)
+            report = _Reporter(watcher, first, len(own), cases.size)
+            request = _request(model, question, findings, targets, int(rows[first]), dtype, report)
+            method, estimate = _estimate(request, question)
+            answer.put(own, _packed(request, method, estimate).take(slice(len(own))))
+            report(1)
+    return answer
+
+
+@dataclasses.dataclass
+class _Reporter:
+    watcher: Watcher
+    done: int
+    count: int
+    total: int
+
+    def __call__(self, share: float) -> None:
+        effort.spend(0)
+        self.watcher(self.done + self.count * min(share, 1), self.total)
+
+
+def _tile(model: Model, question: Question) -> int:
+    """Return how many cases to run together. It must not depend on the batch."""
+    settings, structure = question.approximation, model.structure
+    assert settings is not None
+    if question.task is not Task.MARGINALS or settings.is_open_ended:
+        return 1
+    if question.method == "loopy":
+        return _TILE if model.entries <= _TILED_ENTRIES else 1
+    is_little = settings.most_samples * len(structure.sizes) <= _TILED_DRAWS
+    is_little &= len(model.layout.states) <= _TILED_COLUMNS
+    return _TILE if question.method in _FORWARD and is_little else 1
+
+
+def _request(
+    model: Model,
+    question: Question,
+    findings: Findings,
+    targets: tuple[int, ...],
+    row: int,
+    dtype: np.dtype[np.integer],
+    report: _Reporter,
+) -> Request:
+    settings, salt, draws = question.approximation or Approximation(), (question.seed,), None
+    if question.task is Task.SAMPLE:
+        salt += (row,)
+        draws = Draws(question.repeats, len(targets), dtype, int(findings.keys(*salt)[0]))
+        settings = settings._replace(samples=question.most_samples)
+    return Request(
+        model, question.task, targets, findings, settings, question.check, salt, report, draws
+    )
+
+
+def _estimate(request: Request, question: Question) -> tuple[str, Estimate]:
+    if question.method == "auto":
+        return _best(request)
+    if question.method == "rejection":
+        set_variables = tuple(variable for variable, _ in question.interventions)
+        return question.method, rejection(request, set_variables)
+    methods = {method.__name__: method for method in (likelihood_weighting, gibbs, loopy)}
+    return question.method, methods.get(question.method, importance)(request)
+
+
+def _best(request: Request) -> tuple[str, Estimate]:
+    """Use importance sampling if its proposal is good, and otherwise try Gibbs sampling first."""
+    proposal = propose(request)
+    if proposal.efficiency < _GOOD_EFFICIENCY and request.targets:
+        estimate = gibbs(request)
+        if not estimate.problems[0]:
+            return "gibbs", estimate
+        if request.draws:
+            request.draws.clear()
+    return "importance", importance(request, proposal)
+
+
+def _packed(request: Request, method: str, estimate: Estimate) -> Answer:
+    """Return an estimate as an answer, with no numbers where it is refused."""
+    problems = estimate.problems
+    if not request.check:
+        problems = np.where(problems == Problem.NO_WEIGHT, problems, Problem.NONE)
+    logs = np.stack(np.broadcast_arrays(*estimate[2:-1], METHODS.index(method), problems), axis=1)
+    logs[problems > 0, :2] = math.nan
+    if request.draws:
+        states = np.array(UNOBSERVED) if problems[0] else request.draws.kept()
+        return Answer(states.reshape(1, -1), logs)
+    values = np.stack(estimate[:2], axis=2).reshape(len(logs), -1)
+    values[problems > 0] = math.nan
+    return Answer(values, logs)

@@ -1,0 +1,127 @@
+"""A model in the forms that approximations read, and its posterior for one case."""
+
+import graphlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from bnjax.approximate.factor_graph import FactorGraph
+from bnjax.approximate.findings import Findings, Layout, log
+from bnjax.approximate.script import Script, ScriptWriter
+from bnjax.approximate.steps import Step, Table, thresholds
+from bnjax.planner.einsum import Scope
+from bnjax.planner.structure import Structure
+
+# What a model may hold for each table entry, over all its forms.
+_BYTES_PER_ENTRY = 96
+# A case's own tables take this much an entry while they are made, and some time.
+_BYTES_PER_OWN_ENTRY = 64
+_MOST_OWN_ENTRIES = 1 << 24
+_T = TypeVar("_T")
+
+
+class Posterior(NamedTuple):
+    """A case's posterior, up to a constant.
+
+    Attributes:
+        tables: Logarithms over the unobserved variables that the evidence bears on.
+        barren: The steps that then draw the other variables wanted, from their own tables.
+    """
+
+    tables: list[Table]
+    log_constant: float
+    barren: list[Step]
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """The variables of each table."""
+        return [frozenset(table.axes) for table in self.tables]
+
+
+class Model:
+    """What is prepared once for a structure. Safe to share between threads."""
+
+    def __init__(self, structure: Structure, device: jax.Device, memory: int) -> None:
+        self.structure = structure
+        self.device = device
+        self.layout = Layout.of(structure.sizes)
+        self.entries = sum(table.size for table in structure.tables)
+        self.bytes = _BYTES_PER_ENTRY * self.entries
+        self.budget = min(memory // _BYTES_PER_OWN_ENTRY, _MOST_OWN_ENTRIES)
+        self.tables = []
+        for axes, table in zip(structure.axes, structure.tables, strict=True):
+            wide = tuple(variable for variable in axes if structure.sizes[variable] > 1)
+            self.tables.append(Table(wide, log(table.reshape([structure.sizes[v] for v in wide]))))
+
+    @cached_property
+    def prior(self) -> dict[int, Step]:
+        """The step that draws each variable of a directed model given its parents, in order."""
+        steps = {}
+        for variable in graphlib.TopologicalSorter(self.structure.dag.parents).static_order():
+            rows = self.structure.tables[variable].reshape(-1, self.structure.sizes[variable])
+            sums = rows.cumsum(axis=1)
+            table = Table(self.tables[variable].axes, thresholds(sums, sums[:, -1:]))
+            steps[variable] = Step(variable, (table,), False)
+        return steps
+
+    @cached_property
+    def prior_script(self) -> Script:
+        """The steps of `prior`, a block for each, which serve every case."""
+        writer = ScriptWriter(self.layout, width=1)
+        writer.write(list(self.prior.values()))
+        writer.write_logs([self.tables[variable].values for variable in self.prior])
+        return self._on_device(writer.finish())
+
+    @cached_property
+    def factor_graph(self) -> FactorGraph:
+        """The tables as loopy propagation takes them."""
+        return self._on_device(FactorGraph.of(self.tables, self.layout))
+
+    def _on_device(self, arrays: _T) -> _T:
+        with jax.enable_x64(True):
+            placed: _T = jax.device_put(arrays, self.device)
+        return placed
+
+    @cached_property
+    def best_logs(self) -> NDArray[np.float64]:
+        """For each column of a directed model, the most that ln P(state | parents) can be."""
+        pairs = zip(self.tables, self.structure.sizes, strict=True)
+        return np.concatenate([table.values.reshape(-1, size).max(axis=0) for table, size in pairs])
+
+    def informed(self, findings: Findings) -> NDArray[np.bool_]:
+        """Return which variables any of the cases has a finding on."""
+        is_weighted = np.logical_or.reduceat((findings.logs != 0).any(axis=0), self.layout.starts)
+        return np.asarray(is_weighted | (findings.states >= 0).any(axis=0))
+
+    def posterior(self, case: Findings, targets: Sequence[int]) -> Posterior:
+        """Return the posterior of one case, as far as the targets need it."""
+        structure, layout = self.structure, self.layout
+        states, informed = case.states[0].tolist(), self.informed(case).nonzero()[0].tolist()
+        tables, barren = self.tables, []
+        if structure.is_directed:
+            relevant = structure.dag.ancestral_set(informed)
+            wanted = structure.dag.ancestral_set(targets) - relevant
+            tables = [tables[variable] for variable in sorted(relevant)]
+            barren = [step for variable, step in self.prior.items() if variable in wanted]
+        restricted = [
+            Table(
+                tuple([v for v in axes if states[v] < 0]),
+                values[tuple([slice(None) if states[v] < 0 else states[v] for v in axes])],
+            )
+            for axes, values in tables
+        ]
+        restricted += [
+            Table((v,), case.logs[0, layout.starts[v] :][: layout.sizes[v]])
+            for v in informed
+            if states[v] < 0 and layout.sizes[v] > 1
+        ]
+        constants = [float(values) for axes, values in restricted if not axes]
+        constants += [case.logs[0, layout.starts[v]] for v in informed if layout.sizes[v] == 1]
+        constants += [case.log_scales[0], structure.log_scale]
+        own = [Table(axes, np.ascontiguousarray(values)) for axes, values in restricted if axes]
+        return Posterior(own, math.fsum(constants), barren)

@@ -1,0 +1,88 @@
+"""Choosing between the exact plan and a sampler, for each case."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+
+from bnjax.approximate.methods import approximate
+from bnjax.approximate.model import Model
+from bnjax.errors import TooLarge
+from bnjax.executor.segments import Indices
+from bnjax.model import effort
+from bnjax.model.approximation import Approximation
+from bnjax.model.cases import Cases
+from bnjax.model.questions import Answer, Question, Task
+from bnjax.queries.job import Job, by_pattern
+
+# From this many draws a case, the prior's own tables are quicker than a plan.
+_MANY_DRAWS = 1024
+
+
+def answer_by_method(job: Job, cases: Cases) -> Answer:
+    """Answer every case by the question's method."""
+    question = job.question
+    if question.method == "auto":
+        return _exact_or_approximate(job, cases)
+    if question.approximation is not None:
+        return _approximate(job, question, cases, np.arange(cases.size))
+    if question.task is Task.SAMPLE and question.method == "exact":
+        return _exact_draws(job, cases)
+    return job.answer(cases)
+
+
+def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
+    question = job.question
+    exact = dataclasses.replace(job, question=question._replace(method="exact", approximation=None))
+    try:
+        return _as_approximate(question, answer_by_method(exact, cases))
+    except TooLarge:
+        groups = by_pattern(cases)
+    answer = job.empty_answer(cases, np.dtype(np.float64))
+    for rows in groups:
+        found = None
+        if len(groups) > 1:
+            with contextlib.suppress(TooLarge):
+                found = _as_approximate(question, exact.answer(cases.take(rows), rows))
+        answer.put(rows, found or _approximate(job, question, cases.take(rows), rows))
+    return answer
+
+
+def _as_approximate(question: Question, exact: Answer) -> Answer:
+    """Return an exact answer with errors of 0, and diagnostics that say that it is exact."""
+    values, logs = exact.values, np.zeros((len(exact.logs), question.logs))
+    logs[:, :1], logs[:, 2:4] = exact.logs, np.nan
+    if not question.task.gives_states:
+        values = np.stack([values, 0 * values], axis=2, dtype=float)
+    return Answer(values.reshape(len(logs), question.columns), logs)
+
+
+def _exact_draws(job: Job, cases: Cases) -> Answer:
+    """Where a case has no findings, drawing parents first is exact too, on any network."""
+    question = job.question
+    is_prior = (cases.states >= 0).sum(axis=1) == len(question.interventions)
+    for variable in cases.weights:
+        is_prior &= ~cases.is_weighted(variable)
+    if not (job.router.structure.is_directed and is_prior.any()):
+        return job.answer(cases)
+    if question.repeats < _MANY_DRAWS:
+        with contextlib.suppress(TooLarge):
+            return job.answer(cases)
+    answer = job.empty_answer(cases, cases.states.dtype)
+    (prior,), (others,) = is_prior.nonzero(), (~is_prior).nonzero()
+    if len(others):
+        answer.put(others, job.answer(cases.take(others), others))
+    forward = question._replace(method="likelihood_weighting", approximation=Approximation())
+    values, logs = _approximate(job, forward, cases.take(prior), prior)
+    answer.put(prior, Answer(values, logs[:, :1]))
+    return answer
+
+
+def _approximate(job: Job, question: Question, cases: Cases, rows: Indices) -> Answer:
+    effort.prepare()
+    router, setup = job.router, job.router.setup
+    if (model := setup.budget.get(key := (router.name, Model))) is None:
+        # The samplers have not been tuned for a GPU, so they take one only if it is asked for.
+        model = Model(router.structure, setup.device_for_little_work, setup.limits.memory)
+        setup.budget.put(key, model, model.bytes)
+    return approximate(model, question, cases, job.targets, job.first_row + rows)
