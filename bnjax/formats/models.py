@@ -1,38 +1,103 @@
-"""From a path, or the name of a shipped example, to a model."""
+"""Loading and saving models, and the examples that are shipped."""
 
+import gzip
+import io
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bnjax.errors import InvalidNetwork
-from bnjax.formats import uai
-from bnjax.formats.bif import parse_bif
-from bnjax.formats.text import FilePath, text_of
-from bnjax.model.names import quote, suggest
+from bnjax.formats import limits, text
+from bnjax.formats.bif import write_bif
+from bnjax.formats.detection import parse_model
+from bnjax.formats.net import write_net
+from bnjax.formats.replacing import replacing
+from bnjax.formats.text import FilePath, format_suffix, text_of
+from bnjax.formats.uai import write_uai
+from bnjax.formats.xdsl import write_xdsl
+from bnjax.formats.xmlbif import write_xmlbif
+from bnjax.model.markov import MarkovNetwork
+from bnjax.model.names import listing, quote, suggest
 from bnjax.model.network import Network
 
-MODEL_SUFFIXES = (".bif", ".uai")
-_EXAMPLES = Path(__file__).with_name("examples")
+Model = Network | MarkovNetwork
+
+_WRITERS: dict[str, Callable[[Network], Iterator[str]]] = {
+    "bif": write_bif,
+    "xmlbif": write_xmlbif,
+    "net": write_net,
+    "xdsl": write_xdsl,
+    "uai": write_uai,
+}
+_OTHER_NAMES = {"xml": "xmlbif", "bifxml": "xmlbif", "xbif": "xmlbif"}
+
+SAVED_FORMATS = tuple(_WRITERS)
+MODEL_SUFFIXES = tuple(f".{name}" for name in (*_WRITERS, *_OTHER_NAMES, "dne", "dnet", "dsc"))
+EXAMPLES = Path(__file__).with_name("examples")
 
 
 def load(path: FilePath) -> Network | Any:
-    """Read a `Network` from a BIF file, or a `MarkovNetwork` from a UAI file, gzipped or not.
+    """Read a `Network` from BIF, XMLBIF, NET, XDSL, DNE or DSC, or a `MarkovNetwork` from UAI.
 
-    The content decides the format, whatever the file is called.
+    The content decides the format, whatever the file is called. It may be gzipped.
 
     Raises:
         InvalidNetwork: Naming the file, the line or variable, and the cause.
     """
-    with text_of(path, InvalidNetwork) as text:
-        return uai.parse_uai(text) if uai.HEADER.match(text) else parse_bif(text)
+    with text_of(path, InvalidNetwork) as content:
+        return parse_model(content)
+
+
+def load_bytes(data: bytes, path: FilePath) -> Model:
+    """Like `load`, for the bytes of a file that has been read. ``path`` names it in errors."""
+    with text_of(path, InvalidNetwork, data) as content:
+        return parse_model(content)
+
+
+def save(model: Model, path: FilePath, format: str | None = None) -> None:
+    """Write a model, as `Network.save` describes."""
+    try:
+        data = _readable_bytes(_lines(model, format or format_suffix(path)))
+        limits.check_domain(len(model.variables), model.domain.offsets[-1])
+    except InvalidNetwork as error:
+        raise InvalidNetwork(f"{path}: {error}") from None
+    is_zipped = Path(path).suffix.lower() == ".gz"
+    with replacing(path) as file:
+        file.write(gzip.compress(data, compresslevel=6, mtime=0) if is_zipped else data)
 
 
 def example_names() -> list[str]:
     """Return the names of the networks shipped with the package."""
-    return sorted(path.stem for path in _EXAMPLES.glob("*.bif"))
+    return sorted(path.stem for path in EXAMPLES.glob("*.bif"))
 
 
 def example(name: str) -> Network:
     """Return a network shipped with the package: ``asia``, ``burglary`` or ``traffic``."""
     if name not in example_names():
         raise InvalidNetwork(f"there is no example {quote(name)}; {suggest(name, example_names())}")
-    return load(_EXAMPLES / f"{name}.bif")
+    return load(EXAMPLES / f"{name}.bif")
+
+
+def _lines(model: Model, format: str) -> Iterator[str]:
+    name = str(format).lower().removeprefix(".")
+    name = _OTHER_NAMES.get(name, name)
+    if name not in _WRITERS:
+        raise InvalidNetwork(
+            f"cannot be saved as {quote(name)}; give one of {listing(SAVED_FORMATS)} "
+            "as the suffix or the format"
+        )
+    if isinstance(model, Network):
+        return _WRITERS[name](model)
+    if name != "uai":
+        raise InvalidNetwork("a Markov network has no arcs, so only UAI can hold it")
+    return write_uai(model)
+
+
+def _readable_bytes(lines: Iterator[str]) -> bytes:
+    """Return a file's bytes, unless it would be past the limits on reading it again."""
+    data = io.BytesIO()
+    for line in lines:
+        data.write(f"{line}\n".encode())
+        limits.check_limit(data.tell(), text.MAX_FILE_BYTES, "bytes in a file")
+    limits.check_statements(limits.count_statements(data.getvalue().decode()))
+    return data.getvalue()

@@ -1,23 +1,50 @@
-"""A cursor over the text of a brace-structured file, which reports errors by line."""
+"""A cursor over the text of a brace-structured file, which reports errors by position."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 from bnjax.errors import InvalidNetwork
 from bnjax.model.names import quote
 
-# "://" is a URL in an unquoted property, not a comment.
-_STRING_OR_COMMENT = re.compile(r'"[^"\n]*"|/(?<!:/)/[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+C_COMMENT = r"//[^\n]*+|/\*.*?(?:\*/|\Z)"
+# One that is never closed runs to the end, so that no text is searched twice.
+STRING = r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)'
+
 _NEXT_TEXT = re.compile(r"\s*([^\n]{0,60})")
+_NOT_NEWLINE = re.compile(r"[^\n]")
+
+
+class Misread(InvalidNetwork):
+    """A fault at a position in the text, which `load` gives as a line."""
+
+    def __init__(self, cause: str, position: int) -> None:
+        super().__init__(cause)
+        self.position = position
+
+
+@contextlib.contextmanager
+def located(position: int | None) -> Iterator[None]:
+    """Give a position to the block's errors that have none."""
+    try:
+        yield
+    except InvalidNetwork as error:
+        if position is None or isinstance(error, Misread):
+            raise
+        raise Misread(str(error), position) from None
+
+
+def skipping(string: str, comment: str) -> re.Pattern[str]:
+    """Return what a `Scanner` needs to tell a format's comments from its strings."""
+    return re.compile(f"{string}|{comment}", re.DOTALL)
 
 
 class Scanner:
-    """Matches patterns one after another, skipping C-style comments."""
+    """Matches patterns one after another, as if the comments were blanks."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, strings_and_comments: re.Pattern[str]) -> None:
+        self._text = strings_and_comments.sub(_blank, text) if "/" in text or "%" in text else text
         self.position = 0
-        if "/" in text:
-            self._text = _STRING_OR_COMMENT.sub(self._blank_comment, self._text)
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
         """Consume the pattern if it comes next."""
@@ -33,17 +60,15 @@ class Scanner:
         upcoming = _NEXT_TEXT.match(self._text, self.position)
         assert upcoming is not None
         found = quote(upcoming[1]) if upcoming[1] else "the end of the file"
-        raise self.error(f"expected {expected}, but found {found}", upcoming.start(1))
+        raise Misread(f"expected {expected}, but found {found}", upcoming.start(1))
 
-    def error(self, cause: str, position: int) -> InvalidNetwork:
-        """Return an error that gives the line of a position."""
-        line = self._text.count("\n", 0, position) + 1
-        return InvalidNetwork(f"line {line}: {cause}")
 
-    def _blank_comment(self, match: re.Match[str]) -> str:
-        text = match[0]
-        if text.startswith('"'):
-            return text
-        if text.startswith("/*") and not text[2:].endswith("*/"):
-            raise self.error("this comment is never closed", match.start())
-        return " " + "\n" * text.count("\n")
+def _blank(match: re.Match[str]) -> str:
+    text = match[0]
+    if text[0] == '"':
+        return text
+    if not text.startswith("/*"):
+        return " " * len(text)
+    if not text[2:].endswith("*/"):
+        raise Misread("this comment is never closed", match.start())
+    return _NOT_NEWLINE.sub(" ", text)

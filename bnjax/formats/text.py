@@ -19,26 +19,37 @@ FilePath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
-def text_of(path: FilePath, kind: type[Error]) -> Iterator[str]:
-    """Read a file, gzipped or not. Failures, and the block's errors of this ``kind``, name it."""
+def bytes_of(
+    path: FilePath, kind: type[Error], data: bytes | None = None
+) -> Iterator[tuple[io.BufferedReader, io.BufferedReader | gzip.GzipFile]]:
+    """Give a file and a stream of its bytes, gzipped or not. ``data`` stands in for the file.
+
+    Failures, and the block's errors of this ``kind``, name it.
+    """
     try:
-        data = io.BytesIO()
-        with Path(path).open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
-            while block := stream.read(1 << 16):
-                data.write(block)
-                if data.tell() > MAX_FILE_BYTES:
-                    raise kind(f"is past the limit of {MAX_FILE_BYTES >> 20} MiB of text")
-        if not data.tell():
-            raise kind("is empty")
-        decoded = UnicodeDammit(data.getvalue(), user_encodings=["utf-8", "windows-1252"])
-        yield (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+        with io.BufferedReader(io.FileIO(path) if data is None else io.BytesIO(data)) as file:
+            yield file, gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
     except kind as error:
         raise kind(f"{path}: {error}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise kind(f"{path}: the gzip data is damaged or cut short ({error})") from error
     except OSError as error:
-        raise kind(f"{path}: cannot be read ({error.strerror})") from error
+        raise kind(f"{path}: cannot be read ({error.strerror or error})") from error
+
+
+@contextlib.contextmanager
+def text_of(path: FilePath, kind: type[Error], data: bytes | None = None) -> Iterator[str]:
+    """Give the whole text of a file, with the errors of `bytes_of`."""
+    with bytes_of(path, kind, data) as (_, stream):
+        whole = io.BytesIO()
+        while block := stream.read(1 << 16):
+            whole.write(block)
+            if whole.tell() > MAX_FILE_BYTES:
+                raise kind(f"is past the limit of {MAX_FILE_BYTES >> 20} MiB of text")
+        if not whole.tell():
+            raise kind("is empty")
+        decoded = UnicodeDammit(whole.getvalue(), user_encodings=["utf-8", "windows-1252"])
+        yield (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def format_suffix(path: FilePath) -> str:

@@ -2,15 +2,21 @@
 
 import math
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork, InvalidQuery
+from bnjax.formats import limits
+from bnjax.formats.rows import words_in
+from bnjax.formats.writing import plain_rows, row_texts
 from bnjax.model.factor import Factor
 from bnjax.model.markov import MarkovNetwork
 from bnjax.model.names import quote
-
-MAX_STATES = 1 << 22
+from bnjax.model.network import Network
+from bnjax.model.tables import MAX_TABLE_ENTRIES
 
 HEADER = re.compile(r"(?:\s++|#[^\r\n]*+)*+(?:MARKOV|BAYES)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#[^\r\n]*")
@@ -18,14 +24,21 @@ _COMMENT = re.compile(r"#[^\r\n]*")
 
 class _Words:
     def __init__(self, text: str) -> None:
-        self._words = _COMMENT.sub(" ", text).split()
-        self._next = 0
+        self._words = words_in(_COMMENT.sub(" ", text))
 
     def take(self, count: int, what: str) -> list[str]:
-        start, self._next = self._next, self._next + count
-        if self._next > len(self._words):
+        if len(words := list(islice(self._words, count))) < count:
             raise InvalidNetwork(f"the file ends before {what}")
-        return self._words[start : self._next]
+        return words
+
+    def numbers(self, count: int, what: str) -> NDArray[np.float64]:
+        try:
+            numbers = np.fromiter(map(float, islice(self._words, count)), np.float64)
+        except ValueError:
+            raise InvalidNetwork(f"{what} holds something that is not a number") from None
+        if len(numbers) < count:
+            raise InvalidNetwork(f"the file ends before the end of {what}")
+        return numbers
 
     def integers(self, count: int, what: str) -> list[int]:
         words = self.take(count, what)
@@ -35,12 +48,14 @@ class _Words:
         return list(map(int, words))
 
     def counted(self, what: str) -> list[int]:
-        """Read a count, and then so many whole numbers."""
-        return self.integers(self.integers(1, what)[0], what)
+        """Read a count of variables, and then a whole number for each."""
+        (count,) = self.integers(1, what)
+        limits.check_domain(count, 0)
+        return self.integers(count, what)
 
     def finish(self, what: str) -> None:
-        if self._next < len(self._words):
-            raise InvalidNetwork(f"{quote(self._words[self._next])} is left over after {what}")
+        if word := next(self._words, None):
+            raise InvalidNetwork(f"{quote(word)} is left over after {what}")
 
 
 def parse_uai(text: str) -> MarkovNetwork:
@@ -52,11 +67,11 @@ def parse_uai(text: str) -> MarkovNetwork:
     words = _Words(text)
     words.take(1, "the header")
     sizes = words.counted("the numbers of states")
-    if sum(sizes) > MAX_STATES:
-        raise InvalidNetwork(f"the variables have more states than the limit of {MAX_STATES:,}")
+    limits.check_domain(len(sizes), sum(sizes))
     names = {size: tuple(map(str, range(size))) for size in set(sizes)}
     states = {str(variable): names[size] for variable, size in enumerate(sizes)}
     (count,) = words.integers(1, "the number of factors")
+    limits.check_limit(count, limits.MAX_STATEMENTS, "factors")
     scopes = [words.counted(f"the scope of factor {index}") for index in range(count)]
     factors = []
     for index, scope in enumerate(scopes):
@@ -69,14 +84,28 @@ def parse_uai(text: str) -> MarkovNetwork:
         (entries,) = words.integers(1, what)
         if len(shape) > 64 or entries != math.prod(shape):
             raise InvalidNetwork(f"{what} has {entries} numbers, which does not fit {quote(shape)}")
-        numbers = words.take(entries, f"the end of {what}")
-        try:
-            table = np.array(list(map(float, numbers))).reshape(shape)
-        except ValueError:
-            raise InvalidNetwork(f"{what} holds something that is not a number") from None
+        limits.check_limit(entries, MAX_TABLE_ENTRIES, "entries in a table")
+        table = words.numbers(entries, what).reshape(shape)
         factors.append(Factor({str(variable): states[str(variable)] for variable in scope}, table))
     words.finish("the last table")
     return MarkovNetwork(states, factors)
+
+
+def write_uai(model: Network | MarkovNetwork) -> Iterator[str]:
+    """Yield the lines of a UAI file, which knows variables and states only by their indices."""
+    if isinstance(model, Network):
+        scopes = [(*parents, name) for name, parents in model.parents.items()]
+        tables = (plain_rows(model, name) for name in model.variables)
+    else:
+        scopes = [factor.variables for factor in model.factors]
+        tables = (f.values.reshape(-1, (1, *f.domain.sizes)[-1]) for f in model.factors)
+    yield "BAYES" if isinstance(model, Network) else "MARKOV"
+    yield f"{len(model.variables)}\n{' '.join(map(str, model.domain.sizes))}\n{len(scopes)}"
+    for scope in scopes:
+        yield " ".join(map(str, [len(scope), *map(model.domain.position, scope)]))
+    for rows in tables:
+        yield f"\n{rows.size}"
+        yield from row_texts(rows)
 
 
 def parse_evidence(text: str) -> list[list[tuple[int, int]]]:

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from bnjax.errors import InvalidNetwork
 from bnjax.model.domain import Domain, OverDomain
 from bnjax.model.factor import Factor
 from bnjax.model.names import quote
+from bnjax.model.saving import Saveable
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class MarkovNetwork(OverDomain):
+class MarkovNetwork(OverDomain, Saveable):
     """Variables, and factors whose product is proportional to their distribution.
 
     An engine takes it like a `Network`. Its ``log_evidence`` is the unnormalised ln Z(e).
@@ -33,6 +36,20 @@ class MarkovNetwork(OverDomain):
                         f"factor {index} has {quote(variable)}, which is not a variable of the "
                         "network or has other states there"
                     )
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, MarkovNetwork)
+            and list(self.states.items()) == list(other.states.items())
+            and [f.variables for f in self.factors] == [f.variables for f in other.factors]
+            and all(
+                np.array_equal(ours.values, theirs.values)
+                for ours, theirs in zip(self.factors, other.factors, strict=True)
+            )
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.variables)
 
     def __repr__(self) -> str:
         return f"<MarkovNetwork of {len(self.variables)} variables and {len(self.factors)} factors>"

@@ -17,6 +17,7 @@ from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.noisy import NoisyMax, NoisyOr
 from bnjax.model.noisy_table import NoisyTable, Table, checked_noisy, same_table
 from bnjax.model.reversal import reversed_tables
+from bnjax.model.saving import Saveable
 from bnjax.model.tables import checked_table
 
 GivenTable = ArrayLike | NoisyOr | NoisyMax
@@ -24,7 +25,7 @@ _Families = Mapping[str, tuple[Sequence[str], GivenTable]]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Network(NetworkGraph):
+class Network(NetworkGraph, Saveable):
     """A discrete Bayesian network.
 
     Args:

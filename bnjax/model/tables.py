@@ -23,7 +23,9 @@ def checked_table(values: ArrayLike, family: Sequence[str], states: States) -> N
     left out of ``values``, and are left out of the result if NumPy cannot hold so many.
     """
     shape = tuple([len(states[variable]) for variable in family])
-    rows = as_numbers(values, shape, f"the table of {quote(family[-1])}").reshape(-1, shape[-1])
+    table = as_numbers(values, shape, f"the table of {quote(family[-1])}")
+    # The layout decides how a sum is rounded, and so whether a copy is left as it is.
+    rows = np.ascontiguousarray(table).reshape(-1, shape[-1])
     if not (rows.min() >= 0 and rows.max() <= 2):  # Written so that NaN fails too.
         row, column = np.argwhere(~((rows >= 0) & (rows <= 2)))[0]
         cause = "negative" if rows[row, column] < 0 else "not a probability"

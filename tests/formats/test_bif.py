@@ -1,6 +1,5 @@
 import contextlib
 import gzip
-import json
 
 import numpy as np
 import pyagrum
@@ -95,7 +94,7 @@ def test_a_file_as_people_save_it_gives_the_same_network(tmp_path, data):
         (ROWS, "", "no table for 'C'"),
         (ROWS, "/* " + ROWS, "line 7: this comment is never closed"),
         (CLEAN, "\n", "no variables"),
-        (CLEAN, "<html>", "line 1: expected"),
+        (CLEAN, "a,b\n1,2", "line 1: expected a model in BIF"),
     ],
 )
 def test_a_bad_file_is_refused_by_name_line_and_cause(tmp_path, old, new, message):
@@ -165,18 +164,3 @@ def test_the_shipped_asia_is_the_published_one():
     assert bnjax.example("asia") == bnlearn("asia")
     with pytest.raises(bnjax.InvalidNetwork, match="did you mean 'asia'"):
         bnjax.example("Asia")
-
-
-def test_files_from_other_tools(corpus):
-    expected = json.loads((corpus / "wild/expected.json").read_text())
-    verdicts = {name: entry for name, entry in expected.items() if name.startswith("bif/")}
-    assert verdicts
-    for name, entry in verdicts.items():
-        if entry["verdict"] == "refuse":
-            with pytest.raises(bnjax.InvalidNetwork):
-                bnjax.load(corpus / "wild" / name)
-        elif entry["verdict"] == "load":
-            result = bnjax.Engine(bnjax.load(corpus / "wild" / name)).marginals(entry["evidence"])
-            assert result.log_evidence == pytest.approx(entry["log_evidence"], abs=1e-6), name
-            for variable, posterior in entry["marginals"].items():
-                assert result[variable] == pytest.approx(posterior, abs=1e-6), name

@@ -5,7 +5,6 @@ import pytest
 import bnjax
 from benchmarks import uai as competition
 from bnjax.formats import uai
-from bnjax.formats.cases import load_cases
 from bnjax_service.cli.main import main
 
 # Variable 3 has one state and variable 4 is in no factor. The last factor has no variables.
@@ -77,26 +76,6 @@ def test_a_bad_model_is_refused(tmp_path, old, new, message):
 )
 def test_evidence_old_and_new(text, cases):
     assert uai.parse_evidence(text) == cases
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("a.evid", "2 0 1", "expected a count"),
-        ("a.evid", "1 9 0", "no variable 9"),
-        ("a.evid", "1 0 2", "no state 2"),
-        ("a.evid", "2 0 0 0 1", "given twice"),
-        ("a.jsonl", '{}\n{"0": "1", "0": "0"}', "line 2: .*given twice"),
-        ("a.jsonl", "{}\n[]", "line 2: a case must be an object"),
-        ("a.jsonl", '{"0": ', "line 1: not a JSON object"),
-        ("a.jsonl", "", "is empty"),
-        ("a.csv", "0\n1", "read from .jsonl"),
-    ],
-)
-def test_a_bad_file_of_cases_is_refused(tmp_path, name, text, message):
-    (tmp_path / name).write_text(text)
-    with pytest.raises(bnjax.InvalidQuery, match=f"{name}: .*{message}"):
-        load_cases(tmp_path / name, uai.parse_uai(MODEL).domain)
 
 
 def test_writes_the_competitions_answers(tmp_path, capsys, monkeypatch):

@@ -1,0 +1,81 @@
+"""Real files from other tools, against answers that another program computed."""
+
+import json
+import re
+
+import numpy as np
+import opt_einsum
+import pytest
+
+import bnjax
+
+CAUSES = {
+    "OilWildcatter": "decision node",
+    "mildew3": "(decision|utility) node",
+    "Pinball": "decision node",
+    "Bunce": "decision node",
+    "CostOfTesting": "(decision|utility) node",
+    "CajamarDBN": "temporal",
+    "tutorial6": "temporal",
+    "RS_Latch": "temporal",
+    "EMTask1a": "DISCONNECTED",
+    "BN15a": "repeated",
+    "meals_any_for": "sums to 0",
+    "SukritiGupta": "negative",
+    "carpo": "function",
+}
+
+
+def joint_with(network, evidence, variables):
+    """Return P(variables, evidence) by NumPy alone, which takes no compiling."""
+    place, operands = network.domain.positions, []
+    for name in {*network.ancestors([*evidence, *variables]), *evidence, *variables}:
+        family = [place[v] for v in (*network.parents[name], name)]
+        operands.append((family, np.asarray(network.tables[name])))
+    for name, state in evidence.items():
+        operands.append(
+            ([place[name]], np.array([s == state for s in network.states[name]], float))
+        )
+    operands.sort(key=lambda operand: operand[0])
+    flat = [part for family, table in operands for part in (table, family)]
+    return opt_einsum.contract(*flat, [place[v] for v in variables], optimize="greedy")
+
+
+def files(corpus, folder, verdict):
+    expected = json.loads((corpus / "wild/expected.json").read_text())
+    chosen = {k: v for k, v in expected.items() if k.startswith(folder) and v["verdict"] in verdict}
+    assert chosen
+    return [(corpus / "wild" / name, entry) for name, entry in chosen.items()]
+
+
+@pytest.mark.parametrize("folder", ["bif", "xmlbif", "net", "xdsl", "dne", "dsc"])
+def test_sound_files_give_their_answers(corpus, folder):
+    for path, entry in files(corpus, folder, ["load", "either"]):
+        try:
+            network = bnjax.load(path)
+        except bnjax.InvalidNetwork:
+            if entry["verdict"] == "load":
+                raise
+            continue
+        assert len(network.variables) == entry["variables"], path
+        for variable, posterior in entry["marginals"].items():
+            joint = joint_with(network, entry["evidence"], [variable])
+            assert np.log(joint.sum()) == pytest.approx(entry["log_evidence"], abs=1e-6), path
+            assert joint / joint.sum() == pytest.approx(posterior, abs=1e-6), path
+
+
+def test_unsound_files_are_refused_with_the_place_and_the_cause(corpus):
+    for path, _ in files(corpus, "", ["refuse"]):
+        with pytest.raises(bnjax.InvalidNetwork, match=re.escape(f"{path}: ")) as error:
+            bnjax.load(path)
+        cause = next((cause for part, cause in CAUSES.items() if part in path.name), "table")
+        assert re.search(cause, str(error.value))
+        assert re.search(r": line \d+: |'\w.*'", str(error.value))
+
+
+def test_a_noisy_node_equals_the_expansion_that_genie_made(corpus):
+    noisy, plain = (
+        bnjax.load(corpus / f"wild/xdsl/krzysztof__CancerOR2{end}.xdsl") for end in ("", "_CPT")
+    )
+    (variable,) = noisy.noisy
+    assert np.asarray(noisy.tables[variable]) == pytest.approx(plain.tables[variable], abs=1e-15)
