@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bnjax.approximate import kernel
 from bnjax.approximate.findings import Findings
-from bnjax.approximate.kernel import Case, Order, Sums, Weighing
+from bnjax.approximate.kernel import COLUMNS_A_GROUP, Case, Order, Sums, Weighing
 from bnjax.approximate.model import Model
 from bnjax.approximate.script import Script
 from bnjax.approximate.tally import Tally
@@ -20,7 +20,6 @@ from bnjax.executor.rows import as_one_function
 from bnjax.executor.segments import Indices, ranges
 
 _MOST_EXECUTABLES = 64
-_LEAST_COLUMNS = 16
 # A launch makes about this many draws: enough to hide its cost, and soon over.
 _LAUNCH_DRAWS = 1 << 22
 # Within a launch a chain's sums are float32, and this many samples leave them digits to spare.
@@ -78,7 +77,7 @@ class Chains:
             np.zeros_like(script.spans),
             np.stack([_padded(layout.variables[columns]), _padded(layout.states[columns])]),
             _padded(np.array(recorded, np.intp)),
-            np.zeros(7, np.uint64),
+            np.zeros(8, np.uint64),
         )
         known = np.pad(findings.states, ((0, 0), (0, 1)), constant_values=-1)
         states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
@@ -100,7 +99,8 @@ class Chains:
     ) -> Launch:
         """Take at most ``launch_samples``. The sweeps so far fix which random numbers come."""
         chains, rounds = self.shape.chains, -(-samples // self.shape.chains)
-        counts = (len(schedule), rounds, thin, weighing, chains, samples, earlier_sweeps)
+        groups = -(-self._columns // COLUMNS_A_GROUP)
+        counts = (len(schedule), rounds, thin, weighing, chains, samples, earlier_sweeps, groups)
         padded = np.zeros_like(self._order.schedule)
         padded[: len(schedule)] = schedule
         order = self._order._replace(schedule=padded, counts=np.array(counts, np.uint64))
@@ -146,4 +146,4 @@ def _padded(indices: Indices) -> NDArray[np.uint32]:
 
 def _padded_length(length: int) -> int:
     """Round up, so that few kernels are compiled. None may have length 1: see `as_one_function`."""
-    return max(1 << (length - 1).bit_length(), _LEAST_COLUMNS)
+    return max(1 << (length - 1).bit_length(), 2 * COLUMNS_A_GROUP)

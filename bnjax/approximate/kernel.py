@@ -16,6 +16,8 @@ from jax import Array, lax
 from bnjax.approximate.script import Members, Script
 from bnjax.approximate.steps import CHANCE_BITS
 
+COLUMNS_A_GROUP = 16
+
 _ZERO = np.uint32(0)
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _STATE_GAMMA = np.uint64(0xD1B54A32D192ED03)
@@ -37,8 +39,8 @@ class Order(NamedTuple):
         columns: The variable and the state of each column to tally.
         recorded: The variables whose draws are kept, if the kernel keeps any.
         counts: The number of blocks, the samples for each chain, the sweeps for each sample,
-            the `Weighing`, the number of chains, the samples over all of them, and how many
-            sweeps came before.
+            the `Weighing`, the number of chains, the samples over all of them, how many sweeps
+            came before, and the groups of columns to tally.
     """
 
     schedule: Any
@@ -80,7 +82,7 @@ def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, 
         Their states; their sums; and, if ``kept`` is not 0, room for so many draws of each:
         the recorded states (kept, variables, chains) and the log weights (kept, chains).
     """
-    blocks, samples, thin, weighing, chains, total, earlier = order.counts
+    blocks, samples, thin, weighing, chains, total, earlier, groups = order.counts
     rows, lanes = case.states.shape
     lane = jnp.arange(lanes, dtype=np.uint64)
     keys = _mix(case.key + _STATE_GAMMA * lane)
@@ -97,7 +99,7 @@ def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, 
         is_kept = (weighing != Weighing.ACCEPT) | (chance < jnp.exp(logs.astype(np.float32)))
         is_kept &= (lane < chains) & (number * chains + lane < total) & (logs > -np.inf)
         logs = jnp.where(is_kept, jnp.where(weighing == Weighing.KEEP, logs, 0), -np.inf)
-        sums = jax.vmap(partial(_tally, order.columns), -1, -1)(sums, states, logs)
+        sums = _tally(order.columns, groups, sums, states, logs)
         if kept:
             update = partial(lax.dynamic_update_index_in_dim, index=number, axis=0)
             draws = jax.tree.map(update, draws, (_at(states, order.recorded), logs))
@@ -213,11 +215,20 @@ def _search(
     return _loop(0, depth, halve, _ZERO)
 
 
-def _tally(columns: Array, sums: Sums, states: Array, log_weight: Array) -> Sums:
-    peak, old, new = _rescale(sums.peak, log_weight)
-    hits = jnp.where(_at(states, columns[0]) == columns[1], new, 0)
-    squares = sums.squares * old**2 + new**2
-    return Sums(sums.columns * old + hits, sums.weights * old + new, squares, peak)
+def _tally(columns: Array, groups: Array, sums: Sums, states: Array, logs: Array) -> Sums:
+    """Add a sample of every chain. Under vmap, XLA would store the sums transposed."""
+    peak, old, new = _rescale(sums.peak, logs)
+
+    # As one expression over all columns, the weights would be worked out again for each.
+    def add(group: Array, tallies: Array) -> Array:
+        first = group * COLUMNS_A_GROUP
+        part = partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=COLUMNS_A_GROUP)
+        variables, own = part(columns, axis=1)
+        hits = jnp.where(_at(states, variables) == own[:, None], new, 0)
+        return lax.dynamic_update_slice_in_dim(tallies, part(tallies) * old + hits, first, 0)
+
+    tallies = _loop(0, groups, add, sums.columns)
+    return Sums(tallies, sums.weights * old + new, sums.squares * old**2 + new**2, peak)
 
 
 def _rescale(peak: Array, log: Array) -> tuple[Array, Array, Array]:
