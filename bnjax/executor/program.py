@@ -187,7 +187,7 @@ def _port_size(needed: int, usual: int) -> int:
     size = 16
     while size < needed:
         size *= 4
-    return min(size, usual) if needed <= usual else _capacity(needed - 1, 16)
+    return min(size, usual) if needed <= usual else _capacity(needed, 16)
 
 
 def _padded(values: Indices, length: int) -> Indices:

@@ -69,3 +69,9 @@ def test_kernels_compile_with_axes_of_length_one(prior, count):
     assert engine.marginals(cases)["X"][:, 0].tolist() == [1] * count
     assert engine.mpe(cases)["X"].tolist() == ["a"] * count
     assert engine.sample(1, cases)["X"].tolist() == [["a"]] * count
+
+
+def test_outputs_just_past_a_power_of_two_have_room():
+    states = {"A": list("abc"), "B": list("abcdefghijk")}
+    network = bnjax.Network(states, tables={"A": [1 / 3] * 3, "B": [1 / 11] * 11})
+    np.testing.assert_allclose(bnjax.Engine(network).joint().probabilities, 1 / 33)
