@@ -7,6 +7,7 @@ single case, and a case that observes part of the cutset needs fewer of them.
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnjax.executor.segments import Indices, in_groups, runs
 from bnjax.model.cases import Cases
@@ -28,6 +29,20 @@ def slices_of(cases: Cases, cutset: Cutset, group: int) -> Iterator[tuple[Indice
         yield owners, slices
 
 
+def without_weights(slices: Cases, cutset: Cutset) -> tuple[Cases, NDArray[np.float64]]:
+    """Return slices with no weights on the cutset, and the logarithm (cases, 1) of those.
+
+    Every table with a cutset variable reads its finding, but a weight must count only once.
+    """
+    weights, logs = dict(slices.weights), np.zeros((slices.size, 1))
+    for variable in [variable for variable, _ in cutset if variable in weights]:
+        with np.errstate(divide="ignore"):
+            logs += np.log(
+                np.take_along_axis(weights.pop(variable), slices.states[:, [variable]], 1)
+            )
+    return slices._replace(weights=weights), logs
+
+
 def combine_slices(
     run: Callable[[Cases, Answer], None], cases: Cases, cutset: Cutset, out: Answer, group: int
 ) -> None:
@@ -39,13 +54,10 @@ def combine_slices(
     out.values[:], out.logs[:] = 0, -np.inf
     for owners, slices in slices_of(cases, cutset, group):
         answer = Answer.empty(slices.size, out.values.shape[1], 1, out.values.dtype)
-        # Every table with a cutset variable reads its finding, so the weight is applied here, once.
-        weights = dict(slices.weights)
-        set_aside = [(v, weights.pop(v)) for v, _ in cutset if v in weights]
-        run(slices._replace(weights=weights), answer)
+        unweighted, log_weights = without_weights(slices, cutset)
+        run(unweighted, answer)
+        answer.logs[:] += log_weights
         with np.errstate(under="ignore", divide="ignore"):
-            for variable, given in set_aside:
-                answer.logs[:] += np.log(np.take_along_axis(given, slices.states[:, [variable]], 1))
             merge(out.take(slice(owners[0], owners[-1] + 1)), answer, *runs(owners))
 
 

@@ -52,9 +52,9 @@ def run_tiles(
     def answer(workspace: Number, tile: Any) -> tuple[Number, Outputs]:
         states, weights, seeds = jax.tree.map(lambda array: array[tile], feed)
         workspace = _load(workspace, tables, semiring, states, weights)
-        workspace = _interpret(workspace, tables, semiring, maximises=not draws)
+        workspace = interpret(workspace, tables, semiring, maximises=not draws)
         if isinstance(tables.outputs, Ratios):
-            values = _posteriors(workspace, tables, semiring)
+            values = read_ratios(workspace, tables, semiring)
         else:
             values = trace_back(workspace, tables, semiring, states, seeds, draws)
         logs = semiring.log(read(workspace, tables.root[None]))
@@ -94,7 +94,9 @@ def _load(
     return write_from(workspace, np.uint32(FIRST_INPUT_ROW), values)
 
 
-def _posteriors(workspace: Number, tables: Tables, semiring: Semiring) -> jax.Array:
+def read_ratios(workspace: Number, tables: Tables, semiring: Semiring) -> jax.Array:
+    """Return the outputs (columns, lanes) of a program that has run."""
+
     def ratios(numerators: jax.Array, denominators: jax.Array) -> jax.Array:
         quotients = semiring.ratio(read(workspace, numerators), read(workspace, denominators))
         return quotients.astype(semiring.parts[0])
@@ -118,7 +120,8 @@ def _over_rows(
     return jax.tree.map(lambda array: array[:, 0], results)
 
 
-def _interpret(workspace: Number, tables: Tables, semiring: Semiring, maximises: bool) -> Number:
+def interpret(workspace: Number, tables: Tables, semiring: Semiring, maximises: bool) -> Number:
+    """Run a program on a workspace that holds its inputs and constants."""
     block = tables.code.shape[1]
 
     def execute(count: int, workspace: Number, line: jax.Array, rows: jax.Array) -> Number:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bnjax.executor.circuit import ONE, ZERO, Circuit
 from bnjax.executor.segments import Indices, places_in, ranges, starts_of
 from bnjax.model.questions import Task
-from bnjax.planner.einsum import Einsum, Kind, Operand, Scope
+from bnjax.planner.einsum import Kind, Operand, Scope
 from bnjax.planner.plan import Plan
 
 
@@ -46,32 +46,39 @@ class _Tensor(NamedTuple):
 
 def lower(plan: Plan, tables: Sequence[NDArray[np.float64]]) -> LoweredPlan:
     """Return the circuit of a plan's forward pass and, for posteriors, its backward pass."""
-    lowering = _Lowering(plan.einsum, tables)
-    root, first_traced = lowering.forward(plan)
-    forward_size = lowering.circuit.size
-    return LoweredPlan(
-        lowering.circuit,
-        lowering.constants,
-        lowering.input_variables,
-        lowering.input_states,
-        root,
-        forward_size,
-        *lowering.backward(root),
-        first_traced,
-    )
+    lowering = Lowering(plan, tables)
+    return lowering.giving(*lowering.posteriors())
 
 
-class _Lowering:
-    def __init__(self, einsum: Einsum, tables: Sequence[NDArray[np.float64]]) -> None:
-        self._einsum = einsum
+class Lowering:
+    """A plan's forward pass as a circuit, to which a backward pass can be added.
+
+    Equal entries share a constant, and zeros and ones are folded away, except in the ``varied``
+    tables. Each entry of those is a constant of its own, so that it has a derivative of its own.
+
+    Attributes:
+        varied_entries: Those constants, table after table.
+    """
+
+    def __init__(
+        self, plan: Plan, tables: Sequence[NDArray[np.float64]], varied: Sequence[int] = ()
+    ) -> None:
+        self._einsum = einsum = plan.einsum
         self._tables = tables
         self._sizes = np.array(einsum.sizes)
-        used = [tables[o.source].ravel() for o in einsum.operands if o.kind is Kind.TABLE]
+        shared = {o.source for o in einsum.operands if o.kind is Kind.TABLE}.difference(varied)
+        used = [tables[source].ravel() for source in shared]
         self._entries = np.setdiff1d(np.concatenate([[ZERO], *used]), [ZERO, ONE])
         # The probe's ones are each a value of its own, to have a derivative of its own.
         probed = sum(self._size(o.axes) for o in einsum.operands if o.kind is Kind.PROBE)
-        self.constants = np.concatenate([[ZERO, ONE], self._entries, np.ones(probed)])
-        self._probe = np.arange(len(self.constants) - probed, len(self.constants), dtype=np.int32)
+        own = [np.ones(probed), *(tables[source].ravel() for source in varied)]
+        self.constants = np.concatenate([[ZERO, ONE], self._entries, *own])
+        values = np.arange(2 + len(self._entries), len(self.constants), dtype=np.int32)
+        self.varied_entries = values[probed:]
+        self._probe, *entries = np.split(
+            values, np.cumsum([len(part) for part in own[:-1]], dtype=int)
+        )
+        self._varied = dict(zip(varied, entries, strict=True))
         findings = {o.source for o in einsum.operands if o.kind is Kind.FINDING}
         variables = np.array(sorted(findings | einsum.fixed), np.intp)
         counts = self._sizes[variables]
@@ -80,8 +87,32 @@ class _Lowering:
         self._first_inputs = np.zeros_like(self._sizes)
         self._first_inputs[variables] = len(self.constants) + starts_of(counts)
         self.circuit = Circuit(len(self.constants) + int(counts.sum()))
+        self.root, self._first_traced = self._forward(plan)
+        self._forward_size = self.circuit.size
 
-    def forward(self, plan: Plan) -> tuple[int, int]:
+    def giving(self, numerators: Indices, denominators: Indices) -> LoweredPlan:
+        """Return the circuit as it stands, with these ratios for its outputs."""
+        return LoweredPlan(
+            self.circuit,
+            self.constants,
+            self.input_variables,
+            self.input_states,
+            self.root,
+            self._forward_size,
+            numerators,
+            denominators,
+            self._first_traced,
+        )
+
+    def findings(self, variables: Indices) -> Indices:
+        """Return the inputs of some variables, state after state."""
+        return ranges(self._first_inputs[variables], self._sizes[variables]).astype(np.int32)
+
+    def derivatives(self, leaves: Indices) -> Indices:
+        """Add the backward pass, and return the root's derivative in each leaf."""
+        return self.circuit.add_derivatives(self.root, leaves)
+
+    def _forward(self, plan: Plan) -> tuple[int, int]:
         """Add the forward pass, and return its root and its first traced value."""
         operands = self._einsum.operands
         results: dict[int, _Tensor] = {}
@@ -98,18 +129,18 @@ class _Lowering:
         root = int(take(len(plan.scopes) - 1).values.item()) if operands else ONE
         return root, sizes[-1 - plan.traced_steps]
 
-    def backward(self, root: int) -> tuple[Indices, Indices]:
+    def posteriors(self) -> tuple[Indices, Indices]:
         """Add the backward pass, and return the posteriors' numerators and denominators."""
         if self._einsum.task is Task.JOINT:
             counts = np.array([len(self._probe)])
-            numerators = self.circuit.add_derivatives(root, self._probe)
+            numerators = self.derivatives(self._probe)
         elif self._einsum.task is Task.MARGINALS and self._einsum.targets:
             targets = np.array(self._einsum.targets)
             counts = self._sizes[targets]
-            findings = ranges(self._first_inputs[targets], counts).astype(np.int32)
+            findings = self.findings(targets)
             is_free = ~np.isin(targets, list(self._einsum.fixed)).repeat(counts)
             weights = np.full(len(findings), ONE, np.int32)
-            weights[is_free] = self.circuit.add_derivatives(root, findings[is_free])
+            weights[is_free] = self.derivatives(findings[is_free])
             numerators = self.circuit.add_products(findings, weights)
         else:
             return np.zeros(0, np.int32), np.zeros(0, np.int32)
@@ -133,6 +164,8 @@ class _Lowering:
         return tensor
 
     def _table_values(self, source: int) -> Indices:
+        if source in self._varied:
+            return self._varied[source]
         table = self._tables[source]
         is_plain = (table == ZERO) | (table == ONE)
         return np.where(is_plain, table, self._entries.searchsorted(table) + 2).astype(np.int32)

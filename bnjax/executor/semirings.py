@@ -34,7 +34,7 @@ class Semiring(Protocol):
         """Return floats in proportion to the products of two vectors."""
 
     def ratio(self, numerator: Number, denominator: Number) -> jax.Array:
-        """Return a quotient of at most 1 as a float64, or 0 for 0 over 0."""
+        """Return a quotient as a float64, or 0 for 0 over 0."""
 
     def log(self, number: Number) -> jax.Array:
         """Return the natural logarithm as a float64."""
@@ -67,40 +67,65 @@ class Plain:
         return jnp.log(number[0].astype(np.float64))
 
 
-_ZERO_EXPONENT = -(1 << 60)
-_BIAS, _FRACTION_BITS = 1023, 52
-
-
 @dataclass(frozen=True)
 class Extended:
-    """A float64 mantissa in [0.5, 1) with an exponent of its own, which cannot underflow.
+    """A mantissa in [0.5, 1) with an exponent of its own, which cannot underflow.
 
     Logarithms would do that too, but they lose a digit for each tenfold growth of ln P(e).
     """
 
-    parts = (np.float64, np.int64)
+    parts: tuple[type[np.floating], type[np.signedinteger]] = (np.float64, np.int64)
+
+    @property
+    def zero_exponent(self) -> int:
+        """An exponent below any other, with room to add and subtract a few."""
+        return int(np.iinfo(self.parts[1]).min) // 8
 
     def encode(self, probabilities: NDArray[np.float64]) -> tuple[NDArray[Any], ...]:
         mantissas, exponents = np.frexp(probabilities)
-        return mantissas, np.where(mantissas > 0, exponents.astype(np.int64), _ZERO_EXPONENT)
+        exponents = np.where(mantissas > 0, exponents.astype(self.parts[1]), self.zero_exponent)
+        return mantissas.astype(self.parts[0], copy=False), exponents
 
     def sum_products(self, pairs: Sequence[tuple[Number, Number]], maximise: Flag) -> Number:
         products = [(a[0] * b[0], a[1] + b[1]) for a, b in pairs]
         largest = reduce(jnp.maximum, [exponent for _, exponent in products])
-        total = _combine([m * _power_of_two(e - largest) for m, e in products], maximise)
-        shift = (lax.bitcast_convert_type(total, np.int64) >> _FRACTION_BITS) - (_BIAS - 1)
-        return total * _power_of_two(-shift), jnp.where(total > 0, largest + shift, _ZERO_EXPONENT)
+        total = _combine([m * self._power_of_two(e - largest) for m, e in products], maximise)
+        layout = np.finfo(self.parts[0])
+        shift = (lax.bitcast_convert_type(total, self.parts[1]) >> layout.nmant) + layout.minexp
+        exponent = jnp.where(total > 0, largest + shift, self.zero_exponent)
+        return total * self._power_of_two(-shift), exponent
 
     def shares(self, left: Number, right: Number) -> jax.Array:
         exponents = left[1] + right[1]
-        return left[0] * right[0] * _power_of_two(exponents - exponents.max())
+        return left[0] * right[0] * self._power_of_two(exponents - exponents.max())
 
     def ratio(self, numerator: Number, denominator: Number) -> jax.Array:
-        scale = _power_of_two(numerator[1] - denominator[1])
-        return _quotient(numerator[0], denominator[0]) * scale
+        exponent = jnp.minimum(numerator[1] - denominator[1], np.finfo(self.parts[0]).maxexp)
+        return _quotient(numerator[0], denominator[0]) * self._power_of_two(exponent)
 
     def log(self, number: Number) -> jax.Array:
-        return jnp.log(number[0]) + number[1].astype(np.float64) * math.log(2)
+        return jnp.log(number[0]) + number[1].astype(self.parts[0]) * math.log(2)
+
+    def _power_of_two(self, exponent: jax.Array) -> jax.Array:
+        """Return 2 ** exponent exactly; or 0 below the float range, and infinity just above."""
+        layout = np.finfo(self.parts[0])
+        bias = layout.maxexp - 1
+        bits = (jnp.maximum(exponent, -bias) + bias) << layout.nmant
+        return lax.bitcast_convert_type(bits, self.parts[0])
+
+
+class LoggedPlain(Plain):
+    """Gives each ratio as its logarithm."""
+
+    def ratio(self, numerator: Number, denominator: Number) -> jax.Array:
+        return self.log((super().ratio(numerator, denominator),))
+
+
+class LoggedExtended(Extended):
+    """Gives each ratio as its logarithm, which no float's range limits."""
+
+    def ratio(self, numerator: Number, denominator: Number) -> jax.Array:
+        return self.log((_quotient(numerator[0], denominator[0]), numerator[1] - denominator[1]))
 
 
 def _combine(terms: list[jax.Array], maximise: Flag) -> jax.Array:
@@ -109,12 +134,6 @@ def _combine(terms: list[jax.Array], maximise: Flag) -> jax.Array:
         return total
     # There are no NaNs, and minding them would make `jnp.maximum` slower than this.
     return jnp.where(maximise, reduce(lambda a, b: jnp.where(a > b, a, b), terms), total)
-
-
-def _power_of_two(exponent: jax.Array) -> jax.Array:
-    """Return 2 ** exponent exactly, or 0 below the float64 range."""
-    bits = (jnp.maximum(exponent, -_BIAS) + _BIAS) << _FRACTION_BITS
-    return lax.bitcast_convert_type(bits, np.float64)
 
 
 def _quotient(numerator: jax.Array, denominator: jax.Array) -> jax.Array:

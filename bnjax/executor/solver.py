@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bnjax.executor.cutset import combine_slices
 from bnjax.executor.devices import profile_of
 from bnjax.executor.launcher import Mode
-from bnjax.executor.lowering import lower
+from bnjax.executor.lowering import LoweredPlan, lower
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.program import assemble
 from bnjax.executor.runner import Columns, Runner
@@ -31,7 +31,7 @@ from bnjax.planner.structure import Structure
 # Each table can bias a float32 result by about 2 ** -23, and the promise is 1e-5.
 _FLOAT32_TABLES = 128
 _FLOAT32_LOG_PER_TABLE = 2**-23 / 1e-5
-_FLOAT32_FLOOR, _FLOAT64_FLOOR = math.log(1e-24), math.log(1e-280)
+_FLOAT32_FLOOR, FLOAT64_FLOOR = math.log(1e-24), math.log(1e-280)
 _SCRATCH_BYTES = 32 << 20
 
 
@@ -55,7 +55,7 @@ class Solver:
         budget: MemoryBudget,
     ) -> None:
         self._einsum = einsum = plan.einsum
-        program = assemble(lower(plan, structure.tables), einsum, profile_of(device).in_blocks)
+        program = assemble(self._lower(plan, structure), einsum, profile_of(device).in_blocks)
         self._runner = Runner(program, device, budget)
         self.bytes = self._runner.bytes
         self.operations = plan.operations
@@ -91,6 +91,9 @@ class Solver:
         """Return how many cases fit the scratch memory, as a power of two to fill whole tiles."""
         fitting = self._scratch_bytes // (cases.case_bytes + 8 * (columns + 1))
         return 1 << max(fitting.bit_length() - 1, 0)
+
+    def _lower(self, plan: Plan, structure: Structure) -> LoweredPlan:
+        return lower(plan, structure.tables)
 
     def _columns(self, targets: tuple[int, ...], draws: int) -> Columns:
         """Return which of the program's columns answer for these targets."""
@@ -139,7 +142,7 @@ class Solver:
 
 def _ladder(plan: Plan, structure: Structure, dtype: np.dtype[np.floating]) -> list[_Rung]:
     """Return the plain semirings to try in turn. `EXTENDED` comes after them all."""
-    ladder = [_Rung(FLOAT64, _FLOAT64_FLOOR, math.inf)]
+    ladder = [_Rung(FLOAT64, FLOAT64_FLOOR, math.inf)]
     tables = sum(operand.kind is Kind.TABLE for operand in plan.einsum.operands)
     is_simple = plan.einsum.task in (Task.MARGINALS, Task.JOINT) and not plan.cutset
     if dtype == np.float32 and structure.is_directed and tables <= _FLOAT32_TABLES and is_simple:

@@ -12,27 +12,34 @@ from numpy.typing import DTypeLike
 from bnjax.errors import InvalidQuery
 from bnjax.executor.devices import default_memory_limit, find_device
 from bnjax.executor.memory import MemoryBudget
-from bnjax.model.answerer import Answerer
+from bnjax.model.answerer import Interventions
 from bnjax.model.cases import Cases
+from bnjax.model.diagnoser import Diagnoser
 from bnjax.model.domain import Domain
+from bnjax.model.drawing import is_drawable
 from bnjax.model.explanation import Explanation
+from bnjax.model.inquiries import Inquiry, directed
 from bnjax.model.markov import MarkovNetwork
 from bnjax.model.names import quote
 from bnjax.model.network import Network
-from bnjax.model.questions import Answer, Question, Task
+from bnjax.model.questions import Answer, Question, Task, ask
 from bnjax.planner.limits import Limits, make_plan
 from bnjax.planner.plan import Plan
 from bnjax.planner.search import ordered_path
 from bnjax.planner.structure import Structure
+from bnjax.queries.diagnosis import diagnose
+from bnjax.queries.diagnosis.study import Study
+from bnjax.queries.differentiable import LogEvidence
 from bnjax.queries.explaining import explanation_of
 from bnjax.queries.job import Job
+from bnjax.queries.methods import answer_by_method
 from bnjax.queries.router import Router, Setup
 
 MAX_OPERATIONS = 10**11
 _MOST_ROUTERS = 64
 
 
-class Engine(Answerer):
+class Engine(Diagnoser):
     """Answers queries about a model, exactly. Safe to share between threads.
 
     Args:
@@ -44,6 +51,8 @@ class Engine(Answerer):
             of the host's memory, up to 4 GiB on a CPU and to half of a GPU's.
         max_operations: The most multiplications that a plan may need for one case.
     """
+
+    graph: Network | None
 
     def __init__(
         self,
@@ -60,6 +69,7 @@ class Engine(Answerer):
             )
         super().__init__(network.domain)
         self.network = network
+        self.graph = network if isinstance(network, Network) else None
         self.dtype = _float_type(dtype)
         self.device = for_little_work = find_device(device)
         if device is None:
@@ -93,7 +103,8 @@ class Engine(Answerer):
     def answer(self, question: Question, cases: Cases, first_row: int = 0) -> Answer:
         """Answer a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
         router, batch = self._intervened(question, cases, first_row)
-        answer = Job(router, question, self._positions(question.targets), first_row).answer(batch)
+        job = Job(router, question, self._positions(question.targets), first_row)
+        answer = answer_by_method(job, batch)
         if question.approximation is not None:
             return answer
         logs = answer.logs
@@ -112,6 +123,20 @@ class Engine(Answerer):
         plan = Plan.of(einsum, ordered_path(einsum, order)) if order else make_plan(einsum, limits)
         is_directed = router.structure.is_directed
         return explanation_of(plan, self.domain.variables, is_directed, limits.refusal(plan))
+
+    def diagnosis(self, inquiry: Inquiry, cases: Cases, first_row: int = 0) -> Answer:
+        """Diagnose a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
+        router, batch = self._intervened(inquiry.question, cases, first_row)
+        return diagnose(Study(self.network, router, inquiry, batch))
+
+    def differentiable(self, *, do: Interventions = None) -> LogEvidence:
+        """Return ln P(evidence) as a pure JAX function of tables and evidence."""
+        interventions = ask(self.domain, Task.MARGINALS, (), do).interventions
+        return LogEvidence(directed(self.graph, "differentiable"), interventions, self._setup)
+
+    def _repr_svg_(self) -> str | None:
+        """Have a notebook show the network with its prior probabilities, if it is small."""
+        return str(self.draw()) if self.graph and is_drawable(self.graph) else None
 
     def _intervened(self, question: Question, cases: Cases, first_row: int) -> tuple[Router, Cases]:
         """Return the router with the set variables cut loose, and cases that observe them."""

@@ -1,0 +1,171 @@
+"""The diagnostic queries that a local engine and a remote model have in common."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnjax.errors import InvalidQuery
+from bnjax.model.answerer import Answerer, Interventions, impossible
+from bnjax.model.cases import Cases
+from bnjax.model.diagnoses import Information, Why, checked_costs
+from bnjax.model.domain import Names
+from bnjax.model.drawing import Picture, evidence_remark, neighbourhood, picture_of
+from bnjax.model.evidence import Evidence, first_row_of, is_single
+from bnjax.model.inquiries import Inquiry, Topic, directed, findings_in, inquire
+from bnjax.model.names import quote
+from bnjax.model.network_graph import NetworkGraph
+from bnjax.model.questions import Answer, Task, ask
+from bnjax.model.sensitivity import Sensitivity
+
+
+class Diagnoser(Answerer):
+    """Adds the queries of diagnosis, which are exact and in float64.
+
+    They take ``evidence`` and ``do``, and raise errors, as the other queries do.
+
+    Attributes:
+        graph: The model's arcs. A Markov network has None.
+    """
+
+    graph: NetworkGraph | None
+
+    @abstractmethod
+    def diagnosis(self, inquiry: Inquiry, cases: Cases, first_row: int = 0) -> Answer:
+        """Diagnose a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
+
+    def information(
+        self,
+        target: str,
+        evidence: Evidence = None,
+        variables: Names | None = None,
+        *,
+        costs: Mapping[str, float] | None = None,
+        do: Interventions = None,
+    ) -> Information:
+        """Return the mutual information between a target and each variable, given the evidence.
+
+        Args:
+            variables: The candidates. By default those with costs, or else all but the target.
+            costs: What observing each candidate costs, to rank by bits per unit of cost.
+        """
+        if costs is not None:
+            if not isinstance(costs, Mapping) or not costs:
+                raise InvalidQuery(f"costs must map some variables to numbers, not {quote(costs)}")
+            priced = self.domain.select(costs.keys()).variables
+            variables = priced if variables is None else variables
+        cases = self.encoder.encode(evidence)
+        inquiry = self._inquire(Topic.INFORMATION, cases, target, None, variables, do)
+        prices = None if costs is None else checked_costs(costs, inquiry.variables)
+        is_unknown = cases.states < 0
+        is_unknown[:, [variable for variable, _ in inquiry.question.interventions]] = False
+        values, log = self._diagnosed(inquiry, cases, evidence)
+        return Information(inquiry, values, log, self._chosen(is_unknown, inquiry), prices)
+
+    def why(
+        self,
+        target: str,
+        evidence: Evidence = None,
+        variables: Names | None = None,
+        *,
+        do: Interventions = None,
+    ) -> Why:
+        """Return what each finding does to a target, its surprise, and the case's conflict.
+
+        Args:
+            variables: Those whose findings to withdraw, one at a time. By default all.
+        """
+        cases = self.encoder.encode(evidence)
+        inquiry = self._inquire(Topic.WHY, cases, target, None, variables, do)
+        values, log = self._diagnosed(inquiry, cases, evidence)
+        return Why(inquiry, values, log, self._chosen(findings_in(cases), inquiry))
+
+    def contradiction(self, evidence: Evidence = None, *, do: Interventions = None) -> list[Any]:
+        """Return the variables of some findings that are impossible together, with none to spare.
+
+        The list is empty if the evidence is possible. A batch gives a list for each case.
+        """
+        cases = self.encoder.encode(evidence)
+        inquiry = self._inquire(Topic.CONTRADICTION, cases, "", None, None, do)
+        rows, positions = self.diagnosis(inquiry, cases, first_row_of(evidence)).values.nonzero()
+        found: list[list[str]] = [[] for _ in range(cases.size)]
+        for row, position in zip(rows.tolist(), positions.tolist(), strict=True):
+            found[row].append(self.variables[position])
+        return found[0] if is_single(evidence) else found
+
+    def sensitivity(
+        self,
+        target: str,
+        state: object,
+        evidence: Evidence = None,
+        variables: Names | None = None,
+        *,
+        do: Interventions = None,
+    ) -> Sensitivity:
+        """Return the derivative of P(target = state | evidence) in each table entry.
+
+        The rest of the entry's row varies in proportion or, if the entry is 1, in equal shares.
+
+        Args:
+            variables: Those whose tables to vary. By default all.
+        """
+        cases = self.encoder.encode(evidence)
+        inquiry = self._inquire(Topic.SENSITIVITY, cases, target, state, variables, do)
+        values, log = self._diagnosed(inquiry, cases, evidence)
+        return Sensitivity(inquiry, values, log, directed(self.graph, "sensitivity"))
+
+    def draw(
+        self,
+        evidence: Evidence = None,
+        variables: Names | None = None,
+        *,
+        radius: int = 1,
+        do: Interventions = None,
+    ) -> Any:
+        """Return a `Picture` of the posteriors and the findings. A batch gives a list of them.
+
+        Args:
+            variables: Those to draw the neighbourhood of. By default the whole network or, if
+                that is too large, the neighbourhood of the findings.
+            radius: How many Markov blankets deep the neighbourhood is.
+        """
+        graph, cases = directed(self.graph, "draw"), self.encoder.encode(evidence)
+        question = ask(self.domain, Task.MARGINALS, None, do)
+        chosen = None if variables is None else self.domain.select(variables).variables
+        known = findings_in(cases)
+        known[:, [variable for variable, _ in question.interventions]] = True
+        shown = [neighbourhood(graph, chosen, radius, row.nonzero()[0].tolist()) for row in known]
+        question = question._replace(targets=self.domain.select(set().union(*shown)))
+        answer = self.answer(question, cases, first_row_of(evidence))
+        if is_single(evidence) and answer.logs[0, 0] == -math.inf:
+            raise impossible(evidence)
+        pictures: list[Picture] = [
+            picture_of(
+                graph,
+                names,
+                {name: answer.values[row, question.targets.columns[name]] for name in names},
+                cases.take(slice(row, row + 1)),
+                question.interventions,
+                evidence_remark(answer.logs[row, 0]),
+            )
+            for row, names in enumerate(shown)
+        ]
+        return pictures[0] if is_single(evidence) else pictures
+
+    def _inquire(self, topic: Topic, cases: Cases, *arguments: Any) -> Inquiry:
+        return inquire(self.domain, self.graph, topic, cases, *arguments)
+
+    def _diagnosed(self, inquiry: Inquiry, cases: Cases, evidence: Evidence) -> tuple[Any, Any]:
+        """Return the values and ln P(evidence), with no axis of cases if there is just one."""
+        values, logs = self.diagnosis(inquiry, cases, first_row_of(evidence))
+        if not is_single(evidence):
+            return values, logs[:, 0]
+        if logs[0, 0] == -math.inf:
+            raise impossible(evidence)
+        return values[0], float(logs[0, 0])
+
+    def _chosen(self, array: NDArray[np.bool_], inquiry: Inquiry) -> NDArray[np.bool_]:
+        return array[:, [self.domain.positions[name] for name in inquiry.variables.variables]]

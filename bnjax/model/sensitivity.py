@@ -1,0 +1,117 @@
+"""What the sensitivity query returns. For a batch, each array has a leading axis of cases."""
+
+import math
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnjax.model.approximation import whole_number
+from bnjax.model.diagnoses import Diagnosis
+from bnjax.model.inquiries import Inquiry, table_shape
+from bnjax.model.network_graph import NetworkGraph
+from bnjax.model.results import ByVariable
+from bnjax.model.tables import storable_shape
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Entry(NamedTuple):
+    """The table entry P(``variable`` = ``state`` | ``given``), and the derivative in it.
+
+    In a wide noisy table, ``given`` has the one cause that acts alone, or nothing for the leak.
+    """
+
+    variable: str
+    state: str
+    given: dict[str, str]
+    derivative: float
+
+    @property
+    def name(self) -> str:
+        """The entry, written as a probability."""
+        given = ", ".join(f"{parent}={state}" for parent, state in self.given.items())
+        return f"P({self.variable}={self.state}{' | ' if given else ''}{given})"
+
+
+class Sensitivity(ByVariable, Diagnosis):
+    """The derivatives of P(``target`` = ``state`` | evidence), each shaped like its table."""
+
+    def __init__(
+        self, inquiry: Inquiry, values: NDArray[np.float64], log: Any, graph: NetworkGraph
+    ) -> None:
+        super().__init__(inquiry, values, log)
+        self.state = self.states[inquiry.state]
+        self._shapes = inquiry.shapes
+        self._starts = (0, *accumulate(map(math.prod, inquiry.shapes)))
+        self._graph = graph
+
+    @property
+    def probability(self) -> Any:
+        """The posterior probability that is differentiated."""
+        return self._values.T[0]
+
+    @property
+    def derivatives(self) -> NDArray[np.float64]:
+        """Every table's derivatives, flattened and side by side."""
+        return self._values[..., 1:]
+
+    def __getitem__(self, variable: str) -> NDArray[np.float64]:
+        self._check(variable)
+        table = self.domain.positions[variable]
+        flat = self.derivatives[..., self._starts[table] : self._starts[table + 1]]
+        return flat.reshape(storable_shape((*flat.shape[:-1], *self._shapes[table])))
+
+    def top(self, count: int = 10) -> list[Any]:
+        """Return the entries with the steepest derivatives. For a batch, a list for each case.
+
+        The two entries of a two-state row mirror each other, so only the first is listed.
+        Entries with no influence are left out.
+        """
+        count = min(whole_number("count", count, 1, 2**63 - 1), len(self._distinct))
+        derivatives = np.atleast_2d(self.derivatives)
+        keys = -abs(derivatives[:, self._distinct])
+        # Whatever ties with the last place is sorted too, so that ties keep the tables' order.
+        bounds = np.partition(keys, count - 1, axis=1)[:, count - 1 : count]
+        cases, places = (~(keys > bounds) & (keys < 0)).nonzero()
+        order = np.lexsort((keys[cases, places], cases))
+        cases, columns = cases[order], self._distinct[places[order]]
+        names = {column: self._entry_at(column) for column in set(columns.tolist())}
+        tops: list[list[Entry]] = [[] for _ in derivatives]
+        found = cases.tolist(), columns.tolist(), derivatives[cases, columns].tolist()
+        for case, column, derivative in zip(*found, strict=True):
+            if len(tops[case]) < count:
+                variable, state, given = names[column]
+                tops[case].append(Entry(variable, state, dict(given), derivative))
+        return tops if np.ndim(self._log) else tops[0]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a frame with a row for each case and a column for each entry."""
+        import pandas as pd
+
+        entries = (Entry(*self._entry_at(column), 0) for column in range(self._starts[-1]))
+        return pd.DataFrame(np.atleast_2d(self.derivatives), columns=[e.name for e in entries])
+
+    @cached_property
+    def _distinct(self) -> NDArray[np.intp]:
+        """The columns that do not mirror the one before."""
+        tables = zip(self._starts, self._starts[1:], self.domain.sizes, strict=False)
+        return np.concatenate([np.arange(a, b, 2 if size == 2 else 1) for a, b, size in tables])
+
+    def _entry_at(self, column: int) -> tuple[str, str, dict[str, str]]:
+        table = bisect_right(self._starts, column) - 1
+        variable, states = self.domain.variables[table], self._graph.states
+        row, state = divmod(column - self._starts[table], self.domain.sizes[table])
+        parents = self._graph.parents[variable]
+        given = []
+        if self._shapes[table] == table_shape(self._graph, variable):
+            for parent in reversed(parents):
+                row, index = divmod(row, len(states[parent]))
+                given.append((parent, states[parent][index]))
+        elif row:
+            given.append([(parent, s) for parent in parents for s in states[parent]][row - 1])
+        return variable, states[variable][state], dict(reversed(given))
