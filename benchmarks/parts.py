@@ -7,16 +7,16 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import trials, uai
 from benchmarks.peers import PEERS
 from benchmarks.reading import time_readers
+from benchmarks.reporting import figure, header, isolated, ms, row
 from benchmarks.workloads import ALL_MARGINALS, QUERIES, SUITE, Work
 
-_T = TypeVar("_T")
 _PEER_SECONDS = 20
 
 
@@ -31,29 +31,29 @@ class Settings(NamedTuple):
 def marginals(settings: Settings) -> None:
     """All marginals through each interface, beside every peer."""
     print("\nMilliseconds a case, and in brackets the fastest peer's time over ours.")
-    _header("network", *settings.peers, "batch", "one case", "gRPC batch", "gRPC one case")
+    header("network", *settings.peers, "batch", "one case", "gRPC batch", "gRPC one case")
     ratios = {}
     for name in settings.networks:
-        batch, single = _isolated(trials.time_interface, name, False, settings.options)
-        remote, remote_single = _isolated(trials.time_interface, name, True, settings.options)
+        batch, single = isolated(trials.time_interface, name, False, settings.options)
+        remote, remote_single = isolated(trials.time_interface, name, True, settings.options)
         if not _agree(name, "the server", remote.answers, batch.answers, 1e-9):
             sys.exit(1)
         peers = [_time_peer(name, ALL_MARGINALS, peer, batch) for peer in settings.peers]
         fastest = min((seconds for seconds, _ in peers), default=math.inf)
         ours = (batch.seconds, single, remote.seconds, remote_single)
         ratios[name] = [fastest / seconds for seconds in ours]
-        _row(name, *(cell for _, cell in peers), *(_beside(t, fastest) for t in ours))
+        row(name, *(cell for _, cell in peers), *(_beside(t, fastest) for t in ours))
     _summarise(ratios, blanks=len(settings.peers))
 
 
 def queries(settings: Settings) -> None:
     """Each other query in batches, beside the fastest peer that has it."""
     print("\nMilliseconds a case, and in brackets the fastest peer's time over ours.")
-    _header("network", *QUERIES)
+    header("network", *QUERIES)
     ratios = {}
     for name in (name for name in settings.networks if name in SUITE):
         works = list(QUERIES.values())
-        timings = _isolated(trials.time_batches, name, works, settings.options)
+        timings = isolated(trials.time_batches, name, works, settings.options)
         fastest = [
             min(
                 (_time_peer(name, work, peer, ours)[0] for peer in _rivals(work, settings)),
@@ -63,38 +63,38 @@ def queries(settings: Settings) -> None:
         ]
         seconds = [timing.seconds for timing in timings]
         ratios[name] = [peer / ours for peer, ours in zip(fastest, seconds, strict=True)]
-        _row(name, *map(_beside, seconds, fastest))
+        row(name, *map(_beside, seconds, fastest))
     _summarise(ratios, blanks=0)
 
 
 def start(settings: Settings) -> None:
     """The time to a first answer, the plan's cost and the peak memory."""
-    _header("network", "file to first answer (s)", "multiplications", "peak memory (MiB)")
+    header("network", "file to first answer (s)", "multiplications", "peak memory (MiB)")
     for name in settings.networks:
         seconds = trials.time_first_answer(name, settings.options)
-        operations, peak = _isolated(trials.measure_memory, name, settings.options)
-        _row(name, f"{seconds:.1f}", f"{operations:.2g}", peak >> 20)
+        operations, peak = isolated(trials.measure_memory, name, settings.options)
+        row(name, f"{seconds:.1f}", f"{operations:.2g}", peak >> 20)
 
 
 def polytrees(settings: Settings) -> None:
     """How time grows with the size of a polytree."""
     print("\nSeconds for the first case, with planning and compiling, then milliseconds for each.")
-    _header("variables", "marginals", "P(e)", "MPE")
+    header("variables", "marginals", "P(e)", "MPE")
     for size in (1000, 10_000):
-        times = _isolated(trials.time_polytree, size, settings.options)
-        _row(size, *(f"{first:.1f} s, {_ms(later)} ms" for first, later in times))
+        times = isolated(trials.time_polytree, size, settings.options)
+        row(size, *(f"{first:.1f} s, {ms(later)} ms" for first, later in times))
 
 
 def reading(settings: Settings) -> None:
     """Reading the 24 bnlearn files, beside pyAgrum."""
     if not settings.peers:
         return
-    _header("network", "bnjax reads (ms)", "pyAgrum reads (ms)")
-    times = _isolated(time_readers)
+    header("network", "bnjax reads (ms)", "pyAgrum reads (ms)")
+    times = isolated(time_readers)
     for name, (ours, theirs) in times.items():
-        _row(name, _ms(ours), "fails" if math.isnan(theirs) else _ms(theirs))
+        row(name, ms(ours), "fails" if math.isnan(theirs) else ms(theirs))
     shared = np.array([pair for pair in times.values() if not math.isnan(pair[1])])
-    _row("all that both read", *map(_ms, shared.sum(axis=0)))
+    row("all that both read", *map(_ms, shared.sum(axis=0)))
 
 
 def competition(_: Settings) -> None:
@@ -102,14 +102,14 @@ def competition(_: Settings) -> None:
     if not (instances := uai.instances(Path(os.environ.get("BNJAX_CORPUS", ".")))):
         print("\nSkipping the UAI instances: BNJAX_CORPUS has no uai/uai2014 folder.")
         return
-    _header("instance", "PR", "MAR")
+    header("instance", "PR", "MAR")
     verdicts = []
     for instance in instances:
         runs = [
             uai.run_task(instance, t) for t in ("PR", "MAR") if Path(f"{instance}.{t}").exists()
         ]
         verdicts.append({run.verdict for run in runs})
-        _row(instance.stem, *(f"{v}, {s:.0f} s, {peak >> 20} MiB" for v, s, peak in runs))
+        row(instance.stem, *(f"{v}, {s:.0f} s, {peak >> 20} MiB" for v, s, peak in runs))
     print(f"\n{verdicts.count({'match'})} of {len(instances)} match every published answer.")
     if any("WRONG" in verdict for verdict in verdicts):
         sys.exit(1)
@@ -124,7 +124,7 @@ def _rivals(work: Work, settings: Settings) -> list[str]:
 def _time_peer(name: str, work: Work, peer: str, ours: trials.Timing) -> tuple[float, str]:
     """Return a peer's seconds a case, and its cell of a table."""
     try:
-        theirs = _isolated(trials.time_peer, name, work, peer, timeout=_PEER_SECONDS)
+        theirs = isolated(trials.time_peer, name, work, peer, timeout=_PEER_SECONDS)
     except multiprocessing.TimeoutError:
         return math.inf, "timed out"
     except Exception as error:
@@ -132,12 +132,12 @@ def _time_peer(name: str, work: Work, peer: str, ours: trials.Timing) -> tuple[f
         return math.inf, "failed"
     answers = [theirs.answers, ours.answers[: len(theirs.answers)]]
     if work.task in ("mpe", "map"):
-        answers = _isolated(trials.score, name, work, answers)
+        answers = isolated(trials.score, name, work, answers)
         answers = [scores[~np.isnan(answers[0])] for scores in answers]
     agrees = _agree(name, f"{peer} ({work.task})", answers[0], answers[1], PEERS[peer].tolerance)
     if not agrees and PEERS[peer].is_oracle:
         sys.exit(1)
-    return theirs.seconds, _ms(theirs.seconds) + ("" if agrees else " wrong")
+    return theirs.seconds, ms(theirs.seconds) + ("" if agrees else " wrong")
 
 
 def _agree(name: str, who: str, theirs: Any, ours: Any, tolerance: float) -> bool:
@@ -148,38 +148,15 @@ def _agree(name: str, who: str, theirs: Any, ours: Any, tolerance: float) -> boo
 
 
 def _summarise(ratios: dict[str, list[float]], blanks: int) -> None:
-    rows = (row for name, row in ratios.items() if name in SUITE)
+    rows = (own for name, own in ratios.items() if name in SUITE)
     columns = [[r for r in column if r < math.inf] for column in zip(*rows, strict=True)]
     summaries: dict[str, Callable[[Sequence[float]], float]] = {
         "suite, geometric mean": statistics.geometric_mean,
         "suite, least": min,
     }
     for title, summary in summaries.items() if any(columns) else ():
-        _row(title, *[""] * blanks, *(f"({_figure(summary(c))})" if c else "" for c in columns))
-
-
-def _isolated(function: Callable[..., _T], *arguments: object, timeout: float | None = None) -> _T:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply_async(function, arguments).get(timeout)
-
-
-def _figure(number: float) -> str:
-    return np.format_float_positional(number, 3, fractional=False, trim="-")
-
-
-def _ms(seconds: float) -> str:
-    return _figure(seconds * 1000)
+        row(title, *[""] * blanks, *(f"({figure(summary(c))})" if c else "" for c in columns))
 
 
 def _beside(ours: float, peer: float) -> str:
-    return _ms(ours) + (f" ({_figure(peer / ours)})" if peer < math.inf else "")
-
-
-def _header(*titles: str) -> None:
-    print()
-    _row(*titles)
-    _row(*["---"] * len(titles))
-
-
-def _row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return ms(ours) + (f" ({figure(peer / ours)})" if peer < math.inf else "")

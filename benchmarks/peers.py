@@ -32,10 +32,10 @@ class Peer(NamedTuple):
     is_oracle: bool = True
 
 
-def _pyagrum(algorithm: str, network: Network, task: str, variables: Sequence[str]) -> Solve:
+def to_pyagrum(network: Network) -> Any:
+    """Return a copy built through its API, since its BIF reader rounds to float32."""
     import pyagrum
 
-    # Built through the API, since its BIF reader rounds to float32.
     copy = pyagrum.BayesNet()
     for variable, states in network.states.items():
         copy.add(pyagrum.LabelizedVariable(variable, variable, list(states)))
@@ -43,6 +43,13 @@ def _pyagrum(algorithm: str, network: Network, task: str, variables: Sequence[st
         for parent in reversed(parents):  # Its first axis is the fastest.
             copy.addArc(parent, variable)
         copy.cpt(variable).fillWith(np.ravel(network.tables[variable]).tolist())
+    return copy
+
+
+def _pyagrum(algorithm: str, network: Network, task: str, variables: Sequence[str]) -> Solve:
+    import pyagrum
+
+    copy = to_pyagrum(network)
     inference = getattr(pyagrum, algorithm)(copy)
     inference.setNumberOfThreads(1)  # On two cores a second thread is more often a loss.
     nodes = [copy.idFromName(variable) for variable in variables]
