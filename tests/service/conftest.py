@@ -1,3 +1,5 @@
+import contextlib
+
 import grpc
 import pytest
 
@@ -6,6 +8,7 @@ from bnjax_service import Client
 from bnjax_service.server.lifecycle import serving_in_background
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.networks import COPY, bnlearn, grid
+from tests.service.harness import Harness
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +43,10 @@ def stub(channel):
 def client(address):
     with Client(address) as client:
         yield client
+
+
+@pytest.fixture
+def start():
+    """A function that starts a server of the test's own, from engines and settings."""
+    with contextlib.ExitStack() as stack:
+        yield lambda engines=None, **settings: stack.enter_context(Harness(engines or {}, settings))

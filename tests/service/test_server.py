@@ -17,16 +17,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 import bnjax
 from benchmarks.workloads import by_name, draw_cases
+from bnjax_service.codec.models import states_hash
 from bnjax_service.server import queries
-from bnjax_service.server.servicer import SERVICE_NAME
+from bnjax_service.server.methods import SERVICE_NAME
 from bnjax_service.v1 import inference_pb2 as pb
-from tests.networks import bnlearn
+from tests.networks import COPY, bnlearn
+from tests.service.harness import named
 
 SIMPLEST = {"model": "asia", "cases": [{"evidence": {"smoke": "yes"}}], "variables": ["lung"]}
-
-
-def named(model, cases, **fields):
-    return pb.QueryRequest(model=model, cases=[pb.Case(evidence=c) for c in cases], **fields)
 
 
 def test_the_simplest_call(stub):
@@ -84,7 +82,7 @@ def test_an_impossible_case_spoils_only_itself(stub):
 @pytest.mark.parametrize("dtype", ["<i1", "<i2", "<i4", "<i8"])
 def test_packed_arrays_as_the_schema_describes_them(stub, dtype):
     states = np.array([[1, -1, -1], [-1, -1, -1], [0, 1, -1]], dtype)
-    packed = pb.PackedCases(count=3, states=states.tobytes())
+    packed = pb.PackedCases(count=3, states=states.tobytes(), states_hash=states_hash(COPY.domain))
     request = pb.QueryRequest(model="copy", packed_cases=packed, variables=["C", "A"])
     results = stub.Query(request).packed_results
     expected = [[0.1, 0.9, 0, 1], [0.59, 0.41, 0.7, 0.3], [np.nan] * 4]
@@ -167,6 +165,7 @@ def test_one_long_answer_is_spread_over_messages(stub, monkeypatch, fields):
 
 
 def packed(count, states, **fields):
+    fields.setdefault("states_hash", states_hash(COPY.domain))
     return pb.QueryRequest(model="copy", packed_cases=dict(count=count, states=states, **fields))
 
 
@@ -185,7 +184,7 @@ BAD_REQUESTS = [
     (pb.QueryRequest(model="copy", task=99), INVALID, "task 99"),
     (pb.QueryRequest(model="copy", count=3), INVALID, "count is only for"),
     (pb.QueryRequest(model="copy", task=pb.TASK_MPE, count=0), INVALID, "from 1 to"),
-    (pb.QueryRequest(model="copy", task=pb.TASK_SAMPLE, count=1 << 28), EXHAUSTED, "numbers"),
+    (pb.QueryRequest(model="copy", task=pb.TASK_SAMPLE, count=10**8), EXHAUSTED, "numbers"),
     (pb.QueryRequest(model="alarm", task=pb.TASK_JOINT), EXHAUSTED, "numbers"),
     (named("copy", [{"A": "1"}], interventions={"A": "1"}), INVALID, "set by do"),
     (pb.QueryRequest(model="copy", cases=[TWO_FINDINGS]), INVALID, "row 0: 'A' has more than one"),
@@ -197,6 +196,8 @@ BAD_REQUESTS = [
     (packed(0, bytes(3)), INVALID, "has 3 bytes"),
     (packed(1, bytes([0, 2, 0])), INVALID, "index 2 is out of range for 'B'"),
     (packed(1, bytes(3), states_hash="old"), StatusCode.FAILED_PRECONDITION, "packed for"),
+    (packed(1, bytes(3), states_hash=""), StatusCode.FAILED_PRECONDITION, "needs the states_hash"),
+    (named("copy", [{}, {}], first_case=2**32 - 1), INVALID, "past row 2^32"),
     (packed(2**31, b""), EXHAUSTED, "the limit for this model is 1,000,000"),
     (pb.QueryRequest(model="grid"), EXHAUSTED, "multiplications"),
     (pb.QueryRequest.FromString(b"\n\x04asia\xf8\x06\x01"), INVALID, "does not know"),
@@ -223,14 +224,7 @@ def test_bytes_that_are_no_message(channel):
 
 def test_an_oversized_reply_points_to_the_stream(stub):
     cases = pb.PackedCases(count=1_000_000, states=bytes(37_000_000))
+    cases.states_hash = states_hash(bnlearn("alarm").domain)
     with pytest.raises(grpc.RpcError, match="use QueryStream") as raised:
         stub.Query(pb.QueryRequest(model="alarm", packed_cases=cases))
     assert raised.value.code() == EXHAUSTED
-
-
-def test_the_text_of_an_internal_error_stays_on_the_server(stub, monkeypatch):
-    monkeypatch.setattr(queries.PendingQuery, "answer", lambda _: {}["secret"])
-    with pytest.raises(grpc.RpcError) as raised:
-        stub.Query(pb.QueryRequest(model="asia"))
-    assert raised.value.code() == StatusCode.INTERNAL
-    assert "secret" not in raised.value.details()

@@ -1,39 +1,61 @@
-"""The command that serves models."""
+"""The command that serves models. Its options are the fields of `Settings`."""
 
-import argparse
-import asyncio
-from argparse import ArgumentParser, Namespace
+import dataclasses
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from bnjax_service.cli import sources
-from bnjax_service.cli.options import Commands, add_engine
+from bnjax_service.cli.options import Commands
+from bnjax_service.server.settings import Settings
+
+_FIELDS = [field for field in dataclasses.fields(Settings) if field.metadata]
 
 
 def serve(arguments: Namespace) -> int:
     """answer queries over gRPC"""
-    from bnjax_service.server.lifecycle import serve_until_signalled
-    from bnjax_service.server.models import read_networks
+    from bnjax_service.server.process import serve_until_signalled
 
-    networks = read_networks(arguments.models)
-    engines = {name: sources.engine_for(network, arguments) for name, network in networks.items()}
-    asyncio.run(serve_until_signalled(engines, arguments.host, arguments.port))
-    return 0
+    serve_until_signalled(settings_of(arguments))
 
 
-def _listener(options: ArgumentParser) -> None:
+def settings_of(arguments: Namespace) -> Settings:
+    """Return the settings that parsed arguments give. With no model, they name the examples."""
+    from bnjax.formats.models import EXAMPLES
+
+    options = {field.name: getattr(arguments, field.name) for field in _FIELDS}
+    return Settings(models=tuple(arguments.models or [EXAMPLES]), **options)
+
+
+def _add_settings(options: ArgumentParser) -> None:
+    options.epilog = "An option such as --max-cases is also a variable such as BNJAX_MAX_CASES."
     options.add_argument(
-        "models", nargs="*", type=Path, metavar="MODEL", help="files or folders (default: examples)"
+        "models",
+        nargs="*",
+        type=Path,
+        default=[Path(p) for p in os.environ.get("BNJAX_MODELS", "").split(os.pathsep) if p],
+        metavar="MODEL",
+        help="files or folders (default: BNJAX_MODELS, or else the examples)",
     )
-    options.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
-    options.add_argument(
-        "--port", type=_port, default=50051, help="0 takes a free one (default: %(default)s)"
-    )
+    for field in _FIELDS:
+        variable, about = f"BNJAX_{field.name.upper()}", field.metadata
+        options.add_argument(
+            f"--{field.name.replace('_', '-')}",
+            type=partial(_read, about["read"], variable),
+            # argparse reads a default that is text just as it would the flag's value.
+            default=os.environ.get(variable) or field.default,
+            metavar=about["kind"],
+            help=about["help"] + (f" (default: {field.default})" if field.default else ""),
+        )
 
 
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
-    return int(text)
+def _read(read: Callable[[str], object], variable: str, text: str) -> object:
+    try:
+        return read(text)
+    except ValueError as error:
+        source = f" (from {variable})" if os.environ.get(variable) == text else ""
+        raise ArgumentTypeError(f"{error}{source}") from None
 
 
-COMMANDS: Commands = {serve: [_listener, add_engine]}
+COMMANDS: Commands = {serve: [_add_settings]}

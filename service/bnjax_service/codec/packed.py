@@ -1,5 +1,9 @@
 """Evidence and answers as packed arrays."""
 
+import abc
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -74,7 +78,26 @@ def method_of(question: Question, answer: Answer) -> str:
     return methods_used(answer.logs) if is_chosen else question.method
 
 
-class PackedEncoder:
+class Encoder(abc.ABC):
+    """Serialises the answers to one question. One case takes about ``case_bytes``."""
+
+    case_bytes: int
+
+    @abc.abstractmethod
+    def cuts(self, size: int) -> list[int]:
+        """Return the first columns of the parts, of about ``size`` bytes, of one case's answer."""
+
+    @abc.abstractmethod
+    def encode(self, answer: Answer, columns: slice) -> bytes:
+        """Return some columns of an answer as a serialised `QueryResponse`."""
+
+    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[bytes]:
+        """Return a serialised `QueryResponse` for the rows between each two ``ends``."""
+        columns = slice(0, answer.values.shape[1])
+        return [self.encode(answer.take(slice(*rows)), columns) for rows in pairwise(ends)]
+
+
+class PackedEncoder(Encoder):
     """Serialises the answers to one question as arrays."""
 
     def __init__(self, question: Question, state_bytes: int) -> None:
@@ -85,11 +108,9 @@ class PackedEncoder:
         )
 
     def cuts(self, size: int) -> list[int]:
-        """Return the first columns of the parts, of about ``size`` bytes, of one case's answer."""
         return list(range(0, max(self._question.columns, 1), size // self._dtype.itemsize))
 
     def encode(self, answer: Answer, columns: slice) -> bytes:
-        """Return some columns of an answer as a serialised `QueryResponse`."""
         response = pb.QueryResponse(method=method_of(self._question, answer))
         packed = response.packed_results
         packed.statuses = statuses_of(self._question, answer).tobytes()

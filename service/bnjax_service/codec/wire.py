@@ -1,6 +1,9 @@
-"""Nesting messages that are serialised already, which protobuf's own API would parse again."""
+"""Nesting and cutting serialised messages, which protobuf's own API would have to parse."""
+
+from collections.abc import Iterator
 
 _LENGTH_DELIMITED = 2
+_WIDTHS = {1: 8, 5: 4}
 
 
 def field_header(number: int, length: int) -> bytes:
@@ -15,3 +18,39 @@ def field_header(number: int, length: int) -> bytes:
 def nested(number: int, message: bytes) -> bytes:
     """Return a serialised message as a field of another."""
     return field_header(number, len(message)) + message
+
+
+def runs(data: memoryview, size: int) -> Iterator[tuple[memoryview, int, memoryview | None]]:
+    """Cut a message between its fields, into runs of up to ``size`` bytes and larger lone fields.
+
+    A lone field comes with its number and its content. Bytes that are no message raise
+    `IndexError`, or else give a run that does not parse.
+    """
+    first = end = 0
+    while end < len(data):
+        start = end
+        tag, content = _varint(data, start)
+        if tag & 7 in _WIDTHS:
+            end = content + _WIDTHS[tag & 7]
+        else:
+            length, content = _varint(data, content)
+            end = content + length * (tag & 7 == _LENGTH_DELIMITED)
+        if end > len(data):
+            raise IndexError
+        if end - first > size:
+            yield data[first:start], 0, None
+            first = start
+        if end - start > size:
+            yield data[start:end], tag >> 3, data[content:end]
+            first = end
+    yield data[first:], 0, None
+
+
+def _varint(data: memoryview, at: int) -> tuple[int, int]:
+    """Return the number at a place, and the place after it."""
+    number = shift = 0
+    while (byte := data[at]) > 0x7F:
+        number, shift, at = number | (byte & 0x7F) << shift, shift + 7, at + 1
+        if shift > 63:
+            raise IndexError
+    return number | byte << shift, at + 1

@@ -1,86 +1,100 @@
-"""Starting and stopping the server, with health and reflection."""
+"""Starting and stopping the server, with its ports and its watch on the model files."""
 
 import asyncio
 import contextlib
-import logging
-import signal
+import dataclasses
 import threading
 from collections.abc import AsyncIterator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import NamedTuple
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+import uvloop
 from grpc_reflection.v1alpha import reflection
 
+from bnjax.executor.devices import find_device, host_memory, usable_cores
 from bnjax.queries.engine import Engine
 from bnjax_service.codec.statuses import ServerError
-from bnjax_service.server.models import ServedModel
-from bnjax_service.server.servicer import SERVICE_NAME, Servicer
+from bnjax_service.server import health, logs
+from bnjax_service.server.loading import Loader
+from bnjax_service.server.metrics import Metrics
+from bnjax_service.server.models import Catalog
+from bnjax_service.server.scheduler import Scheduler
+from bnjax_service.server.servicer import Servicer
+from bnjax_service.server.settings import Settings
+from bnjax_service.server.tls import credentials_of
 
-MAX_REQUEST_BYTES = 256 << 20
+_LOADS_AT_ONCE = 3
+_TRIM_SECONDS = 0.5
+_NO_SHARED_PORT = ("grpc.so_reuseport", 0)  # Otherwise a second server would silently share it.
 
-_log = logging.getLogger(__name__)
-_GRACE_SECONDS = 20
-_WORKERS = 8
-_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # Otherwise a second server would silently share the port.
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-]
+
+class Addresses(NamedTuple):
+    """Where a server listens. A port that was not asked for has None."""
+
+    address: str
+    probe_address: str | None
+    metrics_address: str | None
 
 
 @contextlib.asynccontextmanager
-async def serving(engines: Mapping[str, Engine], host: str, port: int) -> AsyncIterator[str]:
-    """Serve engines by name for the length of a block, which gets the address once all are warm.
+async def serving(engines: Mapping[str, Engine], settings: Settings) -> AsyncIterator[Addresses]:
+    """Serve some engines by name, and the settings' files, for the length of a block.
 
-    Port 0 takes any free port. On leaving, running calls get some seconds to finish.
+    The block starts once all are warm. On leaving it, running calls get their grace.
     """
-    models = {name: ServedModel(name, engine) for name, engine in engines.items()}
-    with ThreadPoolExecutor(_WORKERS, "bnjax-call") as workers:
-        server = grpc.aio.server(handlers=[Servicer(models, workers).handler()], options=_OPTIONS)
-        checks = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        names = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]
+    settings = settings.sized_for(usable_cores(), host_memory())
+    credentials, catalog = credentials_of(settings), Catalog()
+    metrics = Metrics(catalog, await asyncio.to_thread(find_device, settings.device))
+    async with contextlib.AsyncExitStack() as stack:
+        scheduler = Scheduler(settings, metrics)
+        stack.callback(scheduler.close)
+        servicer = Servicer(catalog, scheduler, metrics, settings)
+        handlers = servicer.handlers()
+        checks = health.Health(handlers)
+
+        probe_address = metrics_address = None
+        if settings.metrics_port is not None:
+            with _listening(settings.host, settings.metrics_port) as host:
+                port = stack.enter_context(metrics.published(host, settings.metrics_port))
+            metrics_address = f"{host}:{port}"
+        if settings.probe_port is not None:
+            probes = grpc.aio.server(handlers=[checks.handler()], options=[_NO_SHARED_PORT])
+            probe_address = await _start(probes, settings.host, settings.probe_port, None)
+            stack.push_async_callback(probes.stop, None)
+        server = grpc.aio.server(
+            handlers=[*handlers.values(), checks.handler()], options=_options(settings)
+        )
+        names = [*handlers, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(names, server)
-        address = _bind(server, host, port)
+        address = await _start(server, settings.host, settings.port, credentials)
+        stack.push_async_callback(_stop, server, checks, settings)
+        addresses = Addresses(address, probe_address, metrics_address)
+        logs.event("listening", "loading the models", **addresses._asdict())
 
-        async def report(status: Any) -> None:
-            for name in (health.OVERALL_HEALTH, SERVICE_NAME):
-                await checks.set(name, status)
-
-        await report(health_pb2.HealthCheckResponse.NOT_SERVING)
-        await server.start()
-        try:
-            for model in models.values():
-                await asyncio.wrap_future(workers.submit(model.warm))
-            await report(health_pb2.HealthCheckResponse.SERVING)
-            yield address
-        finally:
-            await checks.enter_graceful_shutdown()
-            await server.stop(_GRACE_SECONDS)
-
-
-async def serve_until_signalled(engines: Mapping[str, Engine], host: str, port: int) -> None:
-    """Serve until SIGTERM or SIGINT."""
-    task = asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with contextlib.suppress(asyncio.CancelledError):
-        async with serving(engines, host, port) as address:
-            _log.info("serving %s on %s", ", ".join(engines), address)
-            await asyncio.Event().wait()
+        workers = ThreadPoolExecutor(_LOADS_AT_ONCE, "bnjax-load")
+        stack.callback(workers.shutdown, wait=False, cancel_futures=True)
+        loader = Loader(settings, catalog, metrics)
+        await asyncio.wrap_future(workers.submit(loader.start, engines))
+        stack.callback(asyncio.create_task(_trim(catalog, settings)).cancel)
+        if settings.reload_seconds and settings.models:
+            stack.callback(asyncio.create_task(_watch(loader, workers, settings)).cancel)
+        servicer.is_open = True
+        checks.set_ready(True)
+        models = ", ".join(catalog.entries)
+        logs.event("serving", "serving {models} on {address}", models=models, **addresses._asdict())
+        yield addresses
 
 
 @contextlib.contextmanager
-def serving_in_background(engines: Mapping[str, Engine]) -> Iterator[str]:
-    """Serve on a free loopback port from another thread. The block gets the address."""
-    loop = asyncio.new_event_loop()
+def running_in_background(engines: Mapping[str, Engine], settings: Settings) -> Iterator[Addresses]:
+    """Serve from another thread for the length of a block."""
+    loop = uvloop.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="bnjax-server", daemon=True)
     thread.start()
     stack = contextlib.AsyncExitStack()
     try:
-        start = stack.enter_async_context(serving(engines, "127.0.0.1", 0))
+        start = stack.enter_async_context(serving(engines, settings))
         yield asyncio.run_coroutine_threadsafe(start, loop).result()
     finally:
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
@@ -89,11 +103,68 @@ def serving_in_background(engines: Mapping[str, Engine]) -> Iterator[str]:
         loop.close()
 
 
-def _bind(server: grpc.aio.Server, host: str, port: int) -> str:
+@contextlib.contextmanager
+def serving_in_background(
+    engines: Mapping[str, Engine], settings: Settings | None = None
+) -> Iterator[str]:
+    """Serve on a free port from another thread. The block gets the address."""
+    with running_in_background(engines, dataclasses.replace(settings or Settings(), port=0)) as at:
+        yield at.address
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    options = [
+        _NO_SHARED_PORT,
+        ("grpc.max_receive_message_length", min(settings.max_request_bytes, 2**31 - 1)),
+        # Clients ping during long calls, and gRPC's default would hang up on them.
+        ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ]
+    if age := round(1000 * settings.max_connection_age):
+        options.append(("grpc.max_connection_age_ms", age))
+    return options
+
+
+@contextlib.contextmanager
+def _listening(host: str, port: int) -> Iterator[str]:
+    """Give a block the host as addresses write it, and explain its failure to listen."""
     host = f"[{host}]" if ":" in host and not host.startswith("[") else host
     try:
-        return f"{host}:{server.add_insecure_port(f'{host}:{port}')}"
-    except RuntimeError:
+        yield host
+    except (RuntimeError, OSError):
         raise ServerError(
             f"cannot listen on {host}:{port}: the port is in use, or the host is not this machine"
         ) from None
+
+
+async def _start(
+    server: grpc.aio.Server, host: str, port: int, credentials: grpc.ServerCredentials | None
+) -> str:
+    with _listening(host, port) as host:
+        if credentials:
+            port = server.add_secure_port(f"{host}:{port}", credentials)
+        else:
+            port = server.add_insecure_port(f"{host}:{port}")
+    await server.start()
+    return f"{host}:{port}"
+
+
+async def _stop(server: grpc.aio.Server, checks: health.Health, settings: Settings) -> None:
+    was_ready = checks.is_ready
+    checks.set_ready(False)
+    if was_ready:
+        logs.event("stopping", "stopping, once the running calls end")
+        await asyncio.sleep(settings.drain_seconds)
+    checks.close()
+    await server.stop(settings.grace_seconds)
+
+
+async def _watch(loader: Loader, workers: Executor, settings: Settings) -> None:
+    while True:
+        await asyncio.sleep(settings.reload_seconds)
+        await asyncio.to_thread(loader.poll, workers)
+
+
+async def _trim(catalog: Catalog, settings: Settings) -> None:
+    while True:
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(catalog.trim, settings.cache_bytes)

@@ -1,112 +1,106 @@
 """A query's way through the server: message, evidence arrays, engine, bytes. All of it blocks."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 
 from bnjax.errors import InvalidQuery, TooLarge
-from bnjax.model.cases import Cases
+from bnjax.model.questions import Answer
 from bnjax_service.codec.models import write_explanation
-from bnjax_service.codec.named import AssignmentEncoder, ProbabilityEncoder, findings_of
-from bnjax_service.codec.packed import PackedEncoder, unpack_cases
-from bnjax_service.codec.questions import read_question
-from bnjax_service.codec.statuses import StaleEvidence
 from bnjax_service.codec.wire import nested
+from bnjax_service.server.batching import Share
+from bnjax_service.server.calls import Call
 from bnjax_service.server.models import ServedModel
+from bnjax_service.server.reading import read_cases
 from bnjax_service.v1 import inference_pb2 as pb
 
-MAX_CASES = 1_000_000
-MAX_CELLS = 1 << 28
-MAX_REPLY_BYTES = 512 << 20
-
 _PIECE_BYTES = 1 << 20
+_PIECES_A_TURN = 16
 _BLOCK_BYTES = 16 << 20
+_MOST_ROWS = 1 << 32
+# An answer is held as numbers, as a message and by gRPC.
+_COPIES = 3
+
+# Some serialised `QueryStreamResponse` messages, and those that are still to be made.
+Pieces = tuple[list[bytes], Iterator[bytes]]
 
 
 class PendingQuery:
-    """A request that has been checked, and not yet answered."""
+    """A request that has been checked, and not yet answered. This takes the request apart.
 
-    def __init__(self, model: ServedModel, request: pb.QueryRequest, first_case: int = 0) -> None:
-        # Ignoring an option from a newer schema would answer another question than was asked.
-        size = request.ByteSize()
-        request.DiscardUnknownFields()
-        if request.ByteSize() < size:
-            raise InvalidQuery("the query has a field that this server does not know")
-        self._engine = engine = model.engine
-        self._first_case = first_case
-        self._question = question = read_question(request, engine.domain)
-        if question.columns > MAX_CELLS:
-            raise TooLarge(
-                f"one case's answer would have {question.columns:,} numbers, and the server's "
-                f"limit is {MAX_CELLS:,}; ask for fewer variables or assignments"
-            )
-        self._cases = _read_cases(model, request, first_case)
+    Args:
+        earlier: How many cases came before it in its stream.
+    """
+
+    def __init__(self, model: ServedModel, request: pb.QueryRequest, earlier: int = 0) -> None:
+        self._model, self._earlier = model, earlier
+        self._first_row = earlier + request.first_case
+        if self._first_row + max(len(request.cases), request.packed_cases.count) > _MOST_ROWS:
+            raise InvalidQuery("first_case puts a case past row 2^32")
+        self._cases = read_cases(model, request, self._first_row)
         self.count = self._cases.size
-        self._encoder: PackedEncoder | AssignmentEncoder | ProbabilityEncoder
-        if request.HasField("packed_cases"):
-            self._encoder = PackedEncoder(question, engine.encoder.dtype.itemsize)
-        elif question.task.gives_states:
-            self._encoder = AssignmentEncoder(question, model.pieces)
-        else:
-            self._encoder = ProbabilityEncoder(question, model.pieces)
+        is_packed = request.HasField("packed_cases")
+        for field in ("cases", "packed_cases", "first_case"):
+            request.ClearField(field)
+        self._form = model.forms.of(request, is_packed)
 
-    def answer(self) -> bytes:
-        """Return the whole answer as a serialised `QueryResponse`."""
-        if (size := self.count * self._encoder.case_bytes) > MAX_REPLY_BYTES:
+    def whole(self, call: Call) -> Share:
+        """Return the work that gives the whole answer, as a serialised `QueryResponse`."""
+        size, most = (
+            self.count * self._form.encoder.case_bytes,
+            self._model.settings.max_reply_bytes,
+        )
+        if size > most:
             raise TooLarge(
-                f"the reply would take {size:,} bytes, and the limit is {MAX_REPLY_BYTES:,}; "
+                f"the reply would take {size:,} bytes, and the limit is {most:,}; "
                 "use QueryStream, or ask for fewer cases or variables"
             )
-        answer = self._engine.answer(self._question, self._cases)
-        return self._encoder.encode(answer, slice(0, self._question.columns))
+        call.hold(self.count * self._cases.case_bytes + _COPIES * size)
+        return Share(self._model, self._form, self._cases, self._first_row, None)
 
-    def pieces(self) -> Iterator[bytes]:
-        """Yield serialised `QueryStreamResponse` messages, answering a block of cases at a time."""
-        encoder = self._encoder
-        piece, block = (_cases_in(n, encoder.case_bytes) for n in (_PIECE_BYTES, _BLOCK_BYTES))
-        cuts = [*encoder.cuts(_PIECE_BYTES), self._question.columns]
+    def blocks(self, call: Call) -> Iterator[Share]:
+        """Yield the work on each block of cases in turn, which gives `Pieces`."""
+        case_bytes = self._form.encoder.case_bytes
+        block = _cases_in(_BLOCK_BYTES, case_bytes)
+        answers = min(self.count, block) * self._form.answer_bytes
+        messages = min(self.count * case_bytes, _PIECES_A_TURN * _PIECE_BYTES)
+        call.hold(self.count * self._cases.case_bytes + 2 * (answers + messages))
         for first in range(0, max(self.count, 1), block):
-            cases, place = self._cases.take(slice(first, first + block)), self._first_case + first
-            answer = self._engine.answer(self._question, cases, place)
-            for start in range(0, max(cases.size, 1), piece):
-                for column, end in pairwise(cuts):
-                    data = encoder.encode(
-                        answer.take(slice(start, start + piece)), slice(column, end)
-                    )
-                    header = pb.QueryStreamResponse(first_case=place + start, first_column=column)
-                    yield header.SerializeToString() + nested(header.ANSWER_FIELD_NUMBER, data)
+            cases = self._cases.take(slice(first, first + block))
+            finish = partial(self._first_pieces, self._earlier + first)
+            yield Share(self._model, self._form, cases, self._first_row + first, finish)
 
     def explain(self, order: list[str]) -> bytes:
         """Return the plan as a serialised `ExplainResponse`."""
-        positions = [self._engine.domain.position(name) for name in dict.fromkeys(order)]
-        plan = self._engine.explanation(self._question, self._cases, positions)
-        return write_explanation(plan).SerializeToString()
+        engine = self._model.engine
+        positions = [engine.domain.position(name) for name in dict.fromkeys(order)]
+        reply = write_explanation(engine.explanation(self._form.question, self._cases, positions))
+        reply.content_hash = self._model.content_hash
+        return reply.SerializeToString()
+
+    def _first_pieces(self, place: int, answer: Answer) -> Pieces:
+        return next_pieces(self._pieces(place, answer))
+
+    def _pieces(self, place: int, answer: Answer) -> Iterator[bytes]:
+        form = self._form
+        piece = _cases_in(_PIECE_BYTES, form.encoder.case_bytes)
+        cuts = [*form.encoder.cuts(_PIECE_BYTES), form.question.columns]
+        for start in range(0, max(len(answer.logs), 1), piece):
+            for column, end in pairwise(cuts):
+                rows = answer.take(slice(start, start + piece))
+                data = form.encoder.encode(rows, slice(column, end)) + form.signature
+                header = pb.QueryStreamResponse(first_case=place + start, first_column=column)
+                yield header.SerializeToString() + nested(header.ANSWER_FIELD_NUMBER, data)
 
 
-def _read_cases(model: ServedModel, request: pb.QueryRequest, first_row: int) -> Cases:
-    engine, packed = model.engine, request.packed_cases
-    _check_size(max(packed.count, len(request.cases)), len(engine.domain.sizes))
-    if request.HasField("packed_cases"):
-        if request.cases:
-            raise InvalidQuery("give either cases or packed_cases, not both")
-        if packed.states_hash not in ("", model.description.states_hash):
-            raise StaleEvidence(
-                f"the variables or states of {model.name!r} are not those that the evidence "
-                "was packed for; fetch the model's description again"
-            )
-        return unpack_cases(packed, engine, first_row)
-    findings = findings_of(request.cases or [pb.Case()], first_row)
-    if any(isinstance(case, dict) for case in findings):
-        # One case's weights on a variable take 8 bytes a state in every case.
-        _check_size(len(findings), 8 * engine.domain.offsets[-1])
-    return engine.encoder.encode(findings, first_row)
+def next_pieces(rest: Iterator[bytes]) -> Pieces:
+    """Make a turn's worth of messages. A turn that is not full is the last."""
+    return list(islice(rest, _PIECES_A_TURN)), rest
 
 
-def _check_size(count: int, cells_a_case: int) -> None:
-    if count > (most := min(MAX_CASES, MAX_CELLS // cells_a_case)):
-        raise TooLarge(
-            f"the request has {count:,} cases, and the limit for this model is {most:,}; "
-            "send them as several queries of a QueryStream"
-        )
+def is_last(messages: list[bytes]) -> bool:
+    """Return whether a turn's messages end their block."""
+    return len(messages) < _PIECES_A_TURN
 
 
 def _cases_in(size: int, case_bytes: int) -> int:

@@ -1,113 +1,129 @@
-"""The calls of `InferenceService`.
+"""Taking calls from gRPC, and ending each with its reply or its status.
 
 Handlers take and give bytes, so that parsing and serialising happen on worker threads with
 the inference, and never on the event loop.
 """
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import Executor
-from itertools import islice
-from typing import Any, TypeVar
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from bnjax.errors import InvalidQuery
-from bnjax.model.names import quote, suggest
-from bnjax_service.codec.statuses import UnknownModel, status_of
-from bnjax_service.server.models import ServedModel
-from bnjax_service.server.queries import PendingQuery
+from bnjax_service.codec.statuses import ServerError, status_of
+from bnjax_service.server import logs
+from bnjax_service.server.calls import SMALL_BYTES, Call, Ledger
+from bnjax_service.server.methods import SERVICE_NAME, UNARY, Handler
+from bnjax_service.server.metrics import Metrics
+from bnjax_service.server.models import Catalog
+from bnjax_service.server.queries import PendingQuery, is_last, next_pieces
+from bnjax_service.server.reading import parse
+from bnjax_service.server.scheduler import STEADY_WORK, Scheduler
+from bnjax_service.server.settings import Settings
 from bnjax_service.v1 import inference_pb2 as pb
 
-SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
-
-_PIECES_A_TURN = 16
-_log = logging.getLogger(__name__)
-_M = TypeVar("_M", bound=Message)
-_T = TypeVar("_T")
+# Reading a byte of evidence by name takes as long as this many multiplications.
+_REQUEST_BYTE_WORK = 100
+# A caller cancels at its own deadline, a little before the one that it sent.
+_CLOCK_SLACK = 0.05
 _Context = grpc.aio.ServicerContext[bytes, bytes]
+_Body = Callable[[Call, Any, _Context], Awaitable[bytes | None]]
 
 
 class Servicer:
-    """Answers calls about some models, computing on ``workers``."""
+    """Answers calls about a catalog's models, once ``is_open`` is set."""
 
-    def __init__(self, models: Mapping[str, ServedModel], workers: Executor) -> None:
-        self._models = models
-        self._workers = workers
+    def __init__(
+        self, catalog: Catalog, scheduler: Scheduler, metrics: Metrics, settings: Settings
+    ) -> None:
+        self.is_open = False
+        self._catalog, self._scheduler, self._metrics = catalog, scheduler, metrics
+        self._most_cases = settings.max_cases
+        self._ledger = ledger = Ledger(settings.max_queued_bytes)
+        metrics.queued_bytes.set_function(lambda: ledger.used)
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        """Return the handler to add to a server."""
-        methods: dict[str, Any] = {
-            "ListModels": self._unary(self._list_models),
-            "DescribeModel": self._unary(self._describe_model),
-            "Query": self._unary(self._query),
-            "Explain": self._unary(self._explain),
-            "QueryStream": grpc.stream_stream_rpc_method_handler(self._query_stream),
+    def handlers(self) -> dict[str, grpc.GenericRpcHandler]:
+        """Return the handler of each service, by its name."""
+        services: dict[str, dict[str, Any]] = {
+            service: {
+                name: grpc.unary_unary_rpc_method_handler(
+                    self._accounted(name, partial(self._unary, *method))
+                )
+                for name, method in methods.items()
+            }
+            for service, methods in UNARY.items()
         }
-        return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
+        stream = self._accounted("QueryStream", self._query_stream)
+        services[SERVICE_NAME]["QueryStream"] = grpc.stream_stream_rpc_method_handler(stream)
+        return {
+            name: grpc.method_handlers_generic_handler(name, methods)
+            for name, methods in services.items()
+        }
 
-    def _list_models(self, data: bytes) -> bytes:
-        _parse(pb.ListModelsRequest, data)
-        summaries = [
-            pb.ModelSummary(name=name, variable_count=len(model.description.variables))
-            for name, model in self._models.items()
-        ]
-        return pb.ListModelsResponse(models=summaries).SerializeToString()
+    def _accounted(self, method: str, body: _Body) -> Callable[[Any, _Context], Any]:
+        """Return a handler that ends with the right status, and counts and logs the call."""
 
-    def _describe_model(self, data: bytes) -> bytes:
-        request = _parse(pb.DescribeModelRequest, data)
-        return self._model(request.model).description.SerializeToString()
+        async def handle(request: Any, context: _Context) -> bytes | None:
+            call, began = Call(self._catalog, self._ledger), time.perf_counter()
+            status = "OK"
+            try:
+                if not self.is_open:
+                    raise ServerError("the models are still loading", grpc.StatusCode.UNAVAILABLE)
+                return await body(call, request, context)
+            except (asyncio.CancelledError, grpc.aio.BaseError):
+                left = context.time_remaining()
+                status = "CANCELLED" if left is None or left > _CLOCK_SLACK else "DEADLINE_EXCEEDED"
+                raise asyncio.CancelledError from None
+            except Exception as error:
+                code, details, trailers = status_of(error)
+                if (status := code.name) == "INTERNAL":
+                    logs.fault(error)
+            finally:
+                if call.held < SMALL_BYTES or status != "OK":
+                    call.release()
+                else:  # A slow reader keeps its reply in memory.
+                    context.add_done_callback(lambda _: call.release())  # type: ignore[arg-type]
+                self._record(method, call.model_name, status, time.perf_counter() - began)
+            return await context.abort(code, details, trailers)
 
-    def _query(self, data: bytes) -> bytes:
-        return self._pending(_parse(pb.QueryRequest, data), first_case=0).answer()
+        return handle
 
-    def _explain(self, data: bytes) -> bytes:
-        request = _parse(pb.ExplainRequest, data)
-        return self._pending(request.query, first_case=0).explain(list(request.order))
+    def _record(self, method: str, model: str, status: str, seconds: float) -> None:
+        self._metrics.calls(method, model, status).inc()
+        self._metrics.call_seconds(method).observe(seconds)
+        fields = {"method": method, "model": model, "status": status, "seconds": seconds}
+        logs.event("call", "{method} {model} {status} in {seconds:.6f} s", logging.DEBUG, **fields)
 
-    async def _query_stream(self, requests: AsyncIterator[bytes], context: _Context) -> None:
-        def read(data: bytes, first_case: int) -> PendingQuery:
-            return self._pending(_parse(pb.QueryStreamRequest, data).query, first_case)
+    def _unary(
+        self, kind: type[Message], step: Handler, call: Call, data: bytes, _: object = None
+    ) -> Awaitable[Any]:
+        def start() -> object:
+            return step(call, parse(kind, data, self._most_cases))
 
-        first_case = 0
+        call.hold(len(data))
+        return self._scheduler.run(start, _REQUEST_BYTE_WORK * len(data))
+
+    async def _query_stream(
+        self, call: Call, requests: AsyncIterator[bytes], context: _Context
+    ) -> None:
+        def read(call: Call, request: pb.QueryStreamRequest) -> PendingQuery:
+            return PendingQuery(call.model(request.query.model), request.query, earlier)
+
+        earlier, run = 0, self._scheduler.run
         async for data in requests:
-            query = await self._compute(context, read, data, first_case)
-            pieces = query.pieces()
-            messages: list[bytes]
-            while messages := await self._compute(context, list, islice(pieces, _PIECES_A_TURN)):
-                for message in messages:
-                    await context.write(message)
-            first_case += query.count
-
-    def _pending(self, request: pb.QueryRequest, first_case: int) -> PendingQuery:
-        return PendingQuery(self._model(request.model), request, first_case)
-
-    def _model(self, name: str) -> ServedModel:
-        if name not in self._models:
-            raise UnknownModel(f"there is no model {quote(name)}; {suggest(name, self._models)}")
-        return self._models[name]
-
-    def _unary(self, function: Callable[[bytes], bytes]) -> Any:
-        async def call(data: bytes, context: _Context) -> bytes:
-            return await self._compute(context, function, data)
-
-        return grpc.unary_unary_rpc_method_handler(call)
-
-    async def _compute(self, context: _Context, function: Callable[..., _T], *arguments: Any) -> _T:
-        """Run a function on a worker, and end the call with the right status if it fails."""
-        try:
-            return await asyncio.wrap_future(self._workers.submit(function, *arguments))
-        except Exception as error:
-            code, details, trailers = status_of(error)
-            if code == grpc.StatusCode.INTERNAL:
-                _log.exception("a call failed")
-            await context.abort(code, details, trailers)
-
-
-def _parse(kind: type[_M], data: bytes) -> _M:
-    with contextlib.suppress(DecodeError):
-        return kind.FromString(data)
-    raise InvalidQuery(f"the request is not a valid {kind.__name__} message")
+            query: PendingQuery = await self._unary(pb.QueryStreamRequest, read, call, data)
+            for index, block in enumerate(query.blocks(call)):
+                messages, rest = await run(block, is_owed=index > 0)
+                while True:
+                    for message in messages:
+                        await context.write(message)
+                    if is_last(messages):
+                        break
+                    messages, rest = await run(partial(next_pieces, rest), STEADY_WORK, True)
+            earlier += query.count
+            del data, query, block, messages, rest  # An idle stream is to hold nothing.
+            call.release(is_over=False)

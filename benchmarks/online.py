@@ -1,0 +1,114 @@
+"""Single-case calls beside a bare grpcio echo server, which shows what gRPC itself costs."""
+
+import asyncio
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import grpc
+import numpy as np
+import uvloop
+
+import bnjax
+from benchmarks import parts
+from benchmarks.servers import SERVICE, Running, bnjax_server, echo_server
+from benchmarks.workloads import by_name, draw_cases, network_path
+from bnjax_service.codec.models import states_hash
+from bnjax_service.v1 import inference_pb2 as pb
+
+_CALLERS = 64
+_CASES = 1000
+_ROUNDS = 5
+_SECONDS = 0.7
+
+
+class _Round(NamedTuple):
+    rate: float
+    median: float
+    server_cpu: float
+
+
+def online(settings: parts.Settings) -> None:
+    """Calls for all marginals of one alarm case, from one caller and from 64."""
+    network = bnjax.load(network_path("alarm"))
+    cases = draw_cases(network, _CASES, seed=0)
+    named = [pb.QueryRequest(cases=[pb.Case(evidence=c)]) for c in by_name(network, cases)]
+    digest = states_hash(network.domain)
+    packed = [
+        pb.QueryRequest(
+            packed_cases=pb.PackedCases(count=1, states=c.tobytes(), states_hash=digest)
+        )
+        for c in cases.astype(np.int8)
+    ]
+    for request in (*named, *packed):
+        request.model = "alarm"
+    expected = bnjax.Engine(network).marginals(cases).log_evidence
+    with echo_server() as echo, bnjax_server(network_path("alarm"), settings.options) as ours:
+        kinds = {"echo": (echo, named), "by name": (ours, named), "packed": (ours, packed)}
+        rounds = uvloop.run(_compare(kinds, expected))
+
+    print(f"\nOne alarm case a call: medians of {_ROUNDS} rounds, taken in turn.\n")
+    print("| calls | one caller, ms | over echo | 64 callers, calls/s | of echo | server CPU, µs |")
+    print("| --- |" + " ---: |" * 5)
+    medians = {
+        key: _Round(*map(statistics.median, zip(*r, strict=True))) for key, r in rounds.items()
+    }
+    for name in kinds:
+        one, many = medians[name, 1], medians[name, _CALLERS]
+        print(
+            f"| {name} | {1e3 * one.median:.2f} "
+            f"| {1e3 * (one.median - medians['echo', 1].median):.2f} | {many.rate:,.0f} "
+            f"| {many.rate / medians['echo', _CALLERS].rate:.2f} | {1e6 * many.server_cpu:.0f} |"
+        )
+
+
+async def _compare(
+    kinds: dict[str, tuple[Running, list[pb.QueryRequest]]], expected: Any
+) -> dict[tuple[str, int], list[_Round]]:
+    rounds: dict[tuple[str, int], list[_Round]] = {}
+    async with contextlib.AsyncExitStack() as stack:
+        calls = {}
+        for name, (server, requests) in kinds.items():
+            channel = await stack.enter_async_context(grpc.aio.insecure_channel(server.address))
+            # Bytes go both ways, so that the caller's own work hides none of the server's.
+            call: Any = channel.unary_unary(f"/{SERVICE}/Query")
+            messages = [request.SerializeToString() for request in requests]
+            calls[name] = (server, call, messages)
+            replies = [await call(message) for message in messages[:100]]
+            replies += await asyncio.gather(*map(call, messages[100:]))
+            if name != "echo" and not np.allclose(list(map(_log_evidence, replies)), expected):
+                sys.exit(f"the server's answers to calls {name} are wrong")
+        for _ in range(_ROUNDS):
+            for callers in (1, _CALLERS):
+                for name in kinds:
+                    rounds.setdefault((name, callers), []).append(
+                        await _time(*calls[name], callers)
+                    )
+    return rounds
+
+
+def _log_evidence(data: bytes) -> float:
+    reply = pb.QueryResponse.FromString(data)
+    if reply.results:
+        return reply.results[0].log_evidence
+    return float(np.frombuffer(reply.packed_results.logs)[0])
+
+
+async def _time(server: Running, call: Any, messages: Sequence[bytes], callers: int) -> _Round:
+    upcoming, latencies = cycle(messages), []
+    cpu, start = server.cpu_seconds(), time.perf_counter()
+
+    async def caller() -> None:
+        while (sent := time.perf_counter()) < start + _SECONDS:
+            await call(next(upcoming))
+            latencies.append(time.perf_counter() - sent)
+
+    await asyncio.gather(*(caller() for _ in range(callers)))
+    count, seconds = len(latencies), time.perf_counter() - start
+    return _Round(
+        count / seconds, statistics.median(latencies), (server.cpu_seconds() - cpu) / count
+    )

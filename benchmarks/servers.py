@@ -1,0 +1,71 @@
+"""Servers in processes of their own, on loopback. Run as a module, this is the bare echo server."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import grpc
+import psutil
+import uvloop
+
+SERVICE = "bnjax_service.v1.InferenceService"
+
+
+class Running(NamedTuple):
+    """A server that is ready."""
+
+    address: str
+    process: psutil.Process
+
+    def cpu_seconds(self) -> float:
+        """Return the processor time that it has used."""
+        return float(sum(self.process.cpu_times()[:2]))
+
+
+def bnjax_server(
+    model: object, options: Mapping[str, Any]
+) -> contextlib.AbstractContextManager[Running]:
+    """Serve a file or folder for the length of a block, with options by their settings' names."""
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    return _running(["bnjax_service", "serve", str(model), "--port=0", "--log-format=json", *flags])
+
+
+def echo_server() -> contextlib.AbstractContextManager[Running]:
+    """Run, for the length of a block, a server whose `Query` sends back the bytes it got."""
+    return _running([__name__])
+
+
+@contextlib.contextmanager
+def _running(command: Sequence[str]) -> Iterator[Running]:
+    with subprocess.Popen([sys.executable, "-m", *command], stderr=subprocess.PIPE) as process:
+        try:
+            log = process.stderr
+            assert log is not None
+            ready = next((line for line in log if b'"event": "serving"' in line), None)
+            if ready is None:
+                sys.exit(f"{' '.join(command)} did not start")
+            threading.Thread(target=log.read, daemon=True).start()  # A full pipe would block it.
+            yield Running(json.loads(ready)["address"], psutil.Process(process.pid))
+        finally:
+            process.terminate()
+
+
+async def _echo() -> None:
+    async def echo(data: bytes, _: object) -> bytes:
+        return data
+
+    methods: dict[str, Any] = {"Query": grpc.unary_unary_rpc_method_handler(echo)}
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler(SERVICE, methods)])
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    await server.start()
+    print(json.dumps({"event": "serving", "address": address}), file=sys.stderr, flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    uvloop.run(_echo())

@@ -1,0 +1,205 @@
+"""Answers by name.
+
+Building a message for each variable of each case would take far longer than the inference. But
+serialised messages merge when they are joined, so answers are put together from pieces that are
+serialised once for each model.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bnjax.model.approximation import Diagnostics
+from bnjax.model.questions import Answer, Question, Task
+from bnjax_service.codec.named import Pieces
+from bnjax_service.codec.packed import FLOAT, Encoder, method_of, statuses_of
+from bnjax_service.codec.wire import field_header, nested
+from bnjax_service.v1 import inference_pb2 as pb
+
+_RESULTS = pb.QueryResponse.RESULTS_FIELD_NUMBER
+# Each of these pieces ends with its value.
+_STATUS = pb.CaseResult(status=pb.STATUS_OK).SerializeToString()
+_LOG_EVIDENCE = pb.CaseResult(log_evidence=0).SerializeToString()
+_OVERHEAD = 16
+_LARGEST_KEPT = 1 << 14
+_DIAGNOSTICS_BYTES = 200
+
+
+def named_encoder(question: Question, pieces: Pieces) -> Encoder:
+    """Return what serialises the answers to a question by name."""
+    if question.task.gives_states:
+        return AssignmentEncoder(question, pieces)
+    kind = ProbabilityEncoder if question.approximation is None else EstimateEncoder
+    return kind(question, pieces)
+
+
+class _Template(NamedTuple):
+    """A case's result, where its status and its numbers' bytes go, and what follows all cases."""
+
+    case: NDArray[np.uint8]
+    status: int
+    places: NDArray[np.intp]
+    ending: bytes
+
+
+class ProbabilityEncoder(Encoder):
+    """Serialises marginals or joints. Cases all have one layout, so NumPy fills in a template."""
+
+    def __init__(self, question: Question, pieces: Pieces) -> None:
+        self._question, self._pieces = question, pieces
+        self._is_joint = question.task is Task.JOINT
+        marginals = (len(pieces.marginals[name]) for name in question.targets.variables)
+        size = FLOAT.itemsize * question.columns if self._is_joint else sum(marginals)
+        self.case_bytes = _OVERHEAD + size
+
+    def cuts(self, size: int) -> list[int]:
+        targets = self._question.targets
+        if self._is_joint:
+            return list(range(0, self._question.columns, size // FLOAT.itemsize))
+        cuts, filled = [0], 0
+        for name, offset in zip(targets.variables, targets.offsets, strict=False):
+            if filled > size:
+                cuts.append(offset)
+                filled = 0
+            filled += len(self._pieces.marginals[name]) + len(self._pieces.descriptions[name])
+        return cuts
+
+    def encode(self, answer: Answer, columns: slice) -> bytes:
+        return self._encode(answer, columns, [0, len(answer.logs)])[0]
+
+    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[bytes]:
+        return self._encode(answer, slice(0, self._question.columns), ends)
+
+    def _encode(self, answer: Answer, columns: slice, ends: Sequence[int]) -> list[bytes]:
+        values = answer.values[:, columns]
+        if values.shape[1] < self._question.columns or self.case_bytes > _LARGEST_KEPT:
+            template = self._template(columns.start, columns.start + values.shape[1])
+        else:
+            template = self._whole
+        numbers = np.empty((len(values), 1 + values.shape[1]), FLOAT)
+        numbers[:, :1], numbers[:, 1:] = answer.logs, values
+        cases = np.empty((len(values), len(template.case)), np.uint8)
+        cases[:] = template.case
+        cases[:, template.status] = statuses_of(self._question, answer)
+        cases[:, template.places] = numbers.view(np.uint8)
+        return [b"".join([cases[first:end].data, template.ending]) for first, end in pairwise(ends)]
+
+    @cached_property
+    def _whole(self) -> _Template:
+        return self._template(0, self._question.columns)
+
+    def _template(self, first: int, end: int) -> _Template:
+        targets, pieces = self._question.targets, self._pieces
+        sizes: Sequence[int]
+        if self._is_joint:
+            names, sizes = targets.variables, [end - first]
+            parts = [nested(pb.CaseResult.JOINT_FIELD_NUMBER, bytes(FLOAT.itemsize * sizes[0]))]
+        else:
+            chosen = slice(bisect_left(targets.offsets, first), bisect_left(targets.offsets, end))
+            names, sizes = targets.variables[chosen], targets.sizes[chosen]
+            parts = [pieces.marginals[name] for name in names]
+        parts, lengths = [_LOG_EVIDENCE, *parts], FLOAT.itemsize * np.array([1, *sizes])
+        part_ends = np.cumsum([len(part) for part in parts])
+        start = field_header(_RESULTS, len(_STATUS) + int(part_ends[-1])) + _STATUS
+        gaps = (len(start) + part_ends - lengths.cumsum()).repeat(lengths)
+        method = pb.QueryResponse(method=self._question.method).SerializeToString()
+        return _Template(
+            np.frombuffer(b"".join([start, *parts]), np.uint8),
+            len(start) - 1,
+            gaps + np.arange(len(gaps)),
+            b"".join([*map(pieces.descriptions.__getitem__, names), method]),
+        )
+
+
+class EstimateEncoder(Encoder):
+    """Serialises approximate marginals or joints, which take far longer to find than to send."""
+
+    def __init__(self, question: Question, pieces: Pieces) -> None:
+        self._question, self._pieces = question, pieces
+        self._bare = ProbabilityEncoder(question._replace(approximation=None), pieces)
+        self.case_bytes = _overhead(question) + 2 * self._bare.case_bytes
+
+    def cuts(self, size: int) -> list[int]:
+        return [2 * column for column in self._bare.cuts(size // 2)]
+
+    def encode(self, answer: Answer, columns: slice) -> bytes:
+        question, is_joint = self._question, self._question.task is Task.JOINT
+        spans = {
+            name: span
+            for name, span in question.targets.columns.items()
+            if is_joint or columns.start <= 2 * span.start < columns.stop
+        }
+        response = pb.QueryResponse(method=method_of(question, answer))
+        for values, logs, status in zip(
+            answer.values, answer.logs.tolist(), statuses_of(question, answer).tolist(), strict=True
+        ):
+            result = response.results.add(
+                status=status, log_evidence=logs[0], diagnostics=_diagnostics(question, logs)
+            )
+            if is_joint:
+                result.joint.extend(values[columns][::2].tolist())
+                result.joint_stderr.extend(values[columns][1::2].tolist())
+                continue
+            probabilities, errors = values[::2].tolist(), values[1::2].tolist()
+            for name, span in spans.items():
+                result.marginals[name].probabilities.extend(probabilities[span])
+                result.marginals[name].stderr.extend(errors[span])
+        descriptions = map(self._pieces.descriptions.__getitem__, spans)
+        return b"".join([response.SerializeToString(), *descriptions])
+
+
+def _overhead(question: Question) -> int:
+    return _OVERHEAD if question.approximation is None else _DIAGNOSTICS_BYTES
+
+
+def _diagnostics(question: Question, logs: list[float]) -> pb.Diagnostics | None:
+    if question.approximation is None:
+        return None
+    return pb.Diagnostics(**Diagnostics.of(np.array(logs))._asdict())
+
+
+class AssignmentEncoder(Encoder):
+    """Serialises samples or most probable assignments."""
+
+    def __init__(self, question: Question, pieces: Pieces) -> None:
+        self._question = question
+        entries = [pieces.states[name] for name in question.targets.variables]
+        self._entries = np.array([entry for states in entries for entry in states], object)
+        self._offsets = np.array(question.targets.offsets[:-1])
+        self._assignment_bytes = _OVERHEAD + sum(max(map(len, states)) for states in entries)
+        self.case_bytes = _overhead(question) + question.repeats * self._assignment_bytes
+
+    def cuts(self, size: int) -> list[int]:
+        step = max(size // self._assignment_bytes, 1) * len(self._offsets)
+        return list(range(0, max(self._question.columns, 1), step))
+
+    def encode(self, answer: Answer, columns: slice) -> bytes:
+        width, is_ranked = len(self._offsets), self._question.task is Task.MAP
+        results = []
+        for values, logs, status in zip(
+            answer.values[:, columns],
+            answer.logs.tolist(),
+            statuses_of(self._question, answer).tolist(),
+            strict=True,
+        ):
+            states = values.reshape(-1, width)
+            entries = self._entries[states[states[:, 0] >= 0] + self._offsets].tolist()
+            parts = [
+                pb.CaseResult(
+                    status=status,
+                    log_evidence=None if is_ranked else logs[0],
+                    diagnostics=_diagnostics(self._question, logs),
+                ).SerializeToString()
+            ]
+            for rank, assignment in enumerate(entries, start=columns.start // width):
+                if is_ranked:
+                    assignment.append(pb.Assignment(log_probability=logs[rank]).SerializeToString())
+                parts.append(nested(pb.CaseResult.ASSIGNMENTS_FIELD_NUMBER, b"".join(assignment)))
+            results.append(nested(_RESULTS, b"".join(parts)))
+        method = pb.QueryResponse(method=method_of(self._question, answer)).SerializeToString()
+        return b"".join([*results, method])

@@ -1,0 +1,90 @@
+"""Answering the cases of several calls in one run of an engine."""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from bnjax.model import effort
+from bnjax.model.cases import Cases
+from bnjax.model.questions import Answer, Task
+from bnjax_service.server.forms import Form
+from bnjax_service.server.models import ServedModel
+
+# A call with more cases fills the kernel's tiles by itself.
+_MOST_CASES_TO_SHARE = 64
+# Work, in the multiplications that a large batch makes in the same time.
+REPLY_BYTE_WORK = 10
+_SAMPLE_WORK_PER_VARIABLE = 30
+_WORK_A_SECOND = 2 * 10**9
+
+
+class Share:
+    """A call's cases, to be answered alone or with others that have the same ``key``.
+
+    Args:
+        finish: What to make of the answer. By default one serialised `QueryResponse`.
+    """
+
+    __slots__ = ("cases", "finish", "first_row", "form", "key", "model")
+
+    def __init__(
+        self,
+        model: ServedModel,
+        form: Form,
+        cases: Cases,
+        first_row: int,
+        finish: Callable[[Answer], object] | None,
+    ) -> None:
+        self.model, self.form, self.cases = model, form, cases
+        self.first_row, self.finish = first_row, finish
+        question = form.question
+        # Exact draws depend on a case's row, and samplers gain nothing from company.
+        is_alone = question.task is Task.SAMPLE or question.approximation is not None
+        self.key: Hashable = self
+        if not is_alone and cases.size <= _MOST_CASES_TO_SHARE:
+            # The plan for a MAP, which decides its ties, can depend on what a batch observes.
+            is_partial = question.task is Task.MAP and question.targets is not model.engine.domain
+            pattern = (cases.states >= 0).tobytes() if is_partial else None
+            self.key = (form, finish is None, bool(cases.weights), pattern)
+
+
+def answer_together(shares: Sequence[Share]) -> list[object]:
+    """Return what each of some shares with one key is waiting for."""
+    first = shares[0]
+    form, engine = first.form, first.model.engine
+    cases = first.cases if len(shares) == 1 else _joined([share.cases for share in shares])
+    effort.spend(cases.size * (REPLY_BYTE_WORK * form.encoder.case_bytes + _sampling_work(first)))
+    if form.question.approximation is not None:
+        effort.prepare()  # Samplers compile as they go.
+    answer = engine.answer(form.question, cases, first.first_row)
+    ends = list(accumulate((share.cases.size for share in shares), initial=0))
+    if first.finish is None:
+        return [reply + form.signature for reply in form.encoder.encode_parts(answer, ends)]
+    return [
+        share.finish and share.finish(answer.take(slice(*rows)))
+        for share, rows in zip(shares, pairwise(ends), strict=True)
+    ]
+
+
+def _joined(batches: list[Cases]) -> Cases:
+    states = np.concatenate([batch.states for batch in batches])
+    weights, start = {}, 0
+    for batch in batches:
+        for variable, given in batch.weights.items():
+            if variable not in weights:
+                weights[variable] = np.ones((len(states), given.shape[1]))
+            weights[variable][start : start + batch.size] = given
+        start += batch.size
+    return Cases(states, dict(sorted(weights.items())))
+
+
+def _sampling_work(share: Share) -> int:
+    """Guess at one case's approximate work. Exact work is announced by the engine itself."""
+    question = share.form.question
+    if (given := question.approximation) is None:
+        return 0
+    sweeps = max(given.most_samples, question.repeats) * (given.thin or 1)
+    sweeps += (given.burn_in or 0) * (given.chains or 1)
+    work = sweeps * len(share.model.engine.variables) * _SAMPLE_WORK_PER_VARIABLE
+    return min(work, int(given.seconds * _WORK_A_SECOND)) if given.seconds else work

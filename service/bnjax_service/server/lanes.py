@@ -1,0 +1,156 @@
+"""A bounded queue of work, and the threads that take turns from it."""
+
+import asyncio
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from bnjax_service.codec.statuses import Overloaded
+from bnjax_service.server.batching import Share
+from bnjax_service.server.metrics import Metrics
+from bnjax_service.server.settings import Settings
+
+_MOST_CALLS_A_TURN = 256
+
+Step = Callable[[], object] | Share
+
+
+class Job:
+    """A blocking step of a call. It ends with what ``start`` gives, once that is no `Share`.
+
+    Attributes:
+        work: The multiplications that it is known to take.
+        is_owed: Whether it continues work that was accepted, and so may not be refused.
+    """
+
+    __slots__ = ("future", "is_owed", "lane", "queued_at", "share", "start", "work")
+
+    def __init__(
+        self, step: Step, future: asyncio.Future[object], work: int, is_owed: bool
+    ) -> None:
+        self.start = None if isinstance(step, Share) else step
+        self.share = step if isinstance(step, Share) else None
+        self.future, self.work, self.is_owed = future, work, is_owed
+        self.lane: Lane | None = None
+        self.queued_at = 0.0
+
+    @property
+    def model(self) -> str | None:
+        """The name of the model that it is about, where that is known."""
+        return self.share.model.name if self.share else None
+
+
+class Kind(NamedTuple):
+    """What a lane is for.
+
+    Attributes:
+        budget: The most multiplications that a turn may take.
+        prepares: Whether a turn may plan or compile. It then serves one call, so that none waits
+            for a plan that is dear because of another's evidence.
+        threads_a_model: How many of the threads one model may occupy.
+    """
+
+    name: str
+    budget: float
+    prepares: bool
+    threads: int
+    threads_a_model: int
+
+
+class Lane:
+    """Work of one kind, in the order that it came. Safe between threads."""
+
+    def __init__(self, kind: Kind, settings: Settings, metrics: Metrics) -> None:
+        self.kind, name = kind, kind.name
+        self.compute_seconds = metrics.compute_seconds(name)
+        self._queue_seconds = metrics.queue_seconds(name)
+        self._settings = settings
+        self._waiting: dict[Job, None] = {}
+        self._work = 0
+        self._busy: Counter[str | None] = Counter()
+        self._is_closed = False
+        self._lock = threading.Lock()
+        self._filled = threading.Condition(self._lock)
+        metrics.queued_calls(name).set_function(lambda: len(self._waiting))
+        metrics.queued_work(name).set_function(lambda: self._work)
+        metrics.busy_threads(name).set_function(lambda: sum(list(self._busy.values())))
+
+    def put(self, *jobs: Job) -> list[Job]:
+        """Queue jobs, for `wake` to start, and return those that there is no room for."""
+        settings, refused, now = self._settings, [], time.perf_counter()
+        with self._lock:
+            for job in jobs:
+                is_full = (
+                    len(self._waiting) >= settings.max_queued_calls
+                    or self._work + job.work > settings.max_queued_work
+                )
+                if is_full and self._waiting and not job.is_owed:
+                    refused.append(job)
+                elif not job.future.done():
+                    job.lane, job.queued_at = self, now
+                    self._waiting[job] = None
+                    self._work += job.work
+        return refused
+
+    def wake(self) -> None:
+        """Have a thread look at what was queued. It wakes another if it leaves some."""
+        with self._lock:
+            self._filled.notify()
+
+    def overload(self) -> Overloaded:
+        """Return the error for a job that there is no room for."""
+        return Overloaded(f"the server is overloaded: its {self.kind.name} lane is full; try again")
+
+    def discard(self, job: Job) -> None:
+        """Make room by forgetting a job, if it is still waiting."""
+        with self._lock:
+            if job in self._waiting:
+                del self._waiting[job]
+                self._work -= job.work
+
+    def turns(self) -> Iterator[list[Job]]:
+        """Yield a thread's jobs for each turn, until the lane is closed."""
+        while jobs := self._take():
+            model, now = jobs[0].model, time.perf_counter()
+            for waited in [now - job.queued_at for job in jobs]:
+                self._queue_seconds.observe(waited)
+            yield jobs
+            jobs.clear()  # An idle thread must not keep their evidence and models alive.
+            with self._lock:
+                self._busy[model] -= 1
+
+    def close(self) -> None:
+        """Let the threads end."""
+        with self._lock:
+            self._is_closed = True
+            self._filled.notify_all()
+
+    def _take(self) -> list[Job]:
+        with self._lock:
+            while not (first := next(filter(self._has_room, self._waiting), None)):
+                if self._is_closed:
+                    return []
+                self._filled.wait()
+            self._busy[first.model] += 1
+            jobs = list(islice(self._company(first), _MOST_CALLS_A_TURN))
+            for job in jobs:
+                del self._waiting[job]
+                self._work -= job.work
+            if self._waiting:
+                self._filled.notify()
+            return jobs
+
+    def _has_room(self, job: Job) -> bool:
+        return self._busy[job.model] < self.kind.threads_a_model
+
+    def _company(self, first: Job) -> Iterator[Job]:
+        """Return the jobs to take with the first. Until one starts, any may turn out to share."""
+        if self.kind.prepares:
+            return iter([first])
+        if self.kind.name == "quick":
+            return iter(self._waiting)
+        key = first.share and first.share.key
+        return (j for j in self._waiting if j is first or (j.share and j.share.key == key))

@@ -1,0 +1,51 @@
+"""What each unary method does with its request. These block, and run on the scheduler's threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import Message
+
+from bnjax.model import effort
+from bnjax_service.server.batching import Share
+from bnjax_service.server.calls import Call
+from bnjax_service.server.queries import PendingQuery
+from bnjax_service.v1 import inference_pb2 as pb
+
+SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
+
+Handler = Callable[[Call, Any], object]
+
+
+def _list_models(call: Call, _: pb.ListModelsRequest) -> bytes:
+    reply = pb.ListModelsResponse()
+    for name, (model, error) in call.catalog.entries.items():
+        summary = reply.models.add(name=name, error=error)
+        if model:
+            summary.variable_count = len(model.engine.variables)
+            summary.content_hash = model.content_hash
+    return reply.SerializeToString()
+
+
+def _describe_model(call: Call, request: pb.DescribeModelRequest) -> bytes:
+    return call.model(request.model).description.SerializeToString()
+
+
+def _query(call: Call, request: pb.QueryRequest) -> Share:
+    return PendingQuery(call.model(request.model), request).whole(call)
+
+
+def _explain(call: Call, request: pb.ExplainRequest) -> bytes:
+    model = call.model(request.query.model)
+    effort.prepare()
+    return PendingQuery(model, request.query).explain(list(request.order))
+
+
+# By service and method: the request's class, and what gives the reply or a share to answer.
+UNARY: dict[str, dict[str, tuple[type[Message], Handler]]] = {
+    SERVICE_NAME: {
+        "ListModels": (pb.ListModelsRequest, _list_models),
+        "DescribeModel": (pb.DescribeModelRequest, _describe_model),
+        "Query": (pb.QueryRequest, _query),
+        "Explain": (pb.ExplainRequest, _explain),
+    },
+}

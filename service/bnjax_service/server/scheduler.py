@@ -1,0 +1,198 @@
+"""Running the blocking steps of calls: in batches where they can share, and apart by size.
+
+What a query costs shows only as the engine gets to it. So work starts in the quick lane, and moves
+on when it announces more than a lane allows. A batch is whatever came in since the last one, so a
+call that finds the server idle waits for nothing.
+"""
+
+import asyncio
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from bnjax.errors import TooLarge
+from bnjax.model import effort, progress
+from bnjax_service.server.batching import Share, answer_together
+from bnjax_service.server.lanes import Job, Kind, Lane, Step
+from bnjax_service.server.metrics import Metrics
+from bnjax_service.server.settings import Settings
+from bnjax_service.server.turns import Cold, Heavy, Overdue, Turn
+
+# In multiplications: a few milliseconds of a core, and about half a second.
+QUICK_WORK = 10**7
+STEADY_WORK = 10**9
+# After a batch, the quick lane leaves the GIL to the loop for as long as gRPC takes over that many
+# calls. Otherwise it takes them a few at a time while the backlog waits in gRPC.
+_SECONDS_A_CALL = 2e-4
+_LONGEST_PAUSE = 3e-3
+
+_T = TypeVar("_T")
+
+
+class Scheduler:
+    """Runs jobs for the event loop that makes it."""
+
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._settings, self._metrics = settings, metrics
+        self._rehearsal: asyncio.Task[None] | None = None
+        self._stirred: set[Lane] = set()
+        cores = max(settings.threads, 2)
+        kinds = [
+            Kind("quick", QUICK_WORK, False, 1, 1),  # Mostly Python, so more threads gain nothing.
+            Kind("steady", STEADY_WORK, False, cores + 1, cores),
+            Kind("cold", STEADY_WORK, True, 5, 2),
+            Kind("long", math.inf, True, cores + 1, cores),
+        ]
+        self._lanes = [Lane(kind, settings, metrics) for kind in kinds]
+        self._quick, self._steady, self._cold, self._long = self._lanes
+        for lane in self._lanes:
+            for _ in range(lane.kind.threads):
+                name = f"bnjax-{lane.kind.name}"
+                threading.Thread(target=self._work, args=[lane], name=name, daemon=True).start()
+
+    async def run(self, step: Step, work: int = 0, is_owed: bool = False) -> Any:
+        """Return what a share gives, or a function, which may itself give a share to answer.
+
+        The function may be stopped through `effort`, and then called again on another thread.
+        """
+        job, lane = Job(step, self._loop.create_future(), work, is_owed), self._lane_for(work)
+        if lane.put(job):
+            raise lane.overload()
+        if not self._stirred:
+            # Calls that the loop has in hand get there first, and the GIL changes hands once.
+            self._loop.call_soon(self._wake)
+        self._stirred.add(lane)
+        try:
+            return await job.future
+        except asyncio.CancelledError:
+            if job.lane:
+                job.lane.discard(job)
+            raise
+        finally:
+            del job  # An error's traceback would hold it in a cycle, with all its evidence.
+
+    def close(self) -> None:
+        """Let the threads end, each once its turn is over."""
+        if self._rehearsal:
+            self._rehearsal.cancel()
+        for lane in self._lanes:
+            lane.close()
+
+    def _wake(self) -> None:
+        while self._stirred:
+            self._stirred.pop().wake()
+
+    def _lane_for(self, work: int) -> Lane:
+        if work <= QUICK_WORK:
+            return self._quick
+        return self._steady if work <= STEADY_WORK else self._long
+
+    def _work(self, lane: Lane) -> None:
+        with progress.watching(lambda done, total: None):  # Or a terminal would get bars.
+            for jobs in lane.turns():
+                others = self._take_turn(lane, jobs) - 1
+                if others > 0 and lane is self._quick:
+                    time.sleep(min(others * _SECONDS_A_CALL, _LONGEST_PAUSE))
+
+    def _take_turn(self, lane: Lane, jobs: list[Job]) -> int:
+        """Run some jobs, and return how many were in the largest batch."""
+        batches: dict[Hashable, list[Job]] = {}
+        for job in jobs:
+            if share := job.share or self._start(lane, job):
+                batches.setdefault(share.key, []).append(job)
+        for batch in batches.values():
+            self._answer(lane, batch)
+        return max(map(len, batches.values()), default=0)
+
+    def _start(self, lane: Lane, job: Job) -> Share | None:
+        if job.future.done() or not job.start:
+            return None
+        try:
+            result = self._metered(lane, [job], job.start)
+        except Exception as error:
+            self._divert(lane, [job], error)
+            return None
+        job.start = None
+        if isinstance(result, Share):
+            job.share = result
+        else:
+            self._deliver([job], [result])
+        return job.share
+
+    def _answer(self, lane: Lane, jobs: Sequence[Job]) -> None:
+        jobs = [job for job in jobs if not job.future.done()]
+        if not (shares := [job.share for job in jobs if job.share]):
+            return
+        began, metrics = time.perf_counter(), self._metrics
+        try:
+            results = self._metered(lane, jobs, partial(answer_together, shares))
+        except Exception as error:
+            self._divert(lane, jobs, error)
+            return
+        count = sum(share.cases.size for share in shares)
+        lane.compute_seconds.observe(time.perf_counter() - began)
+        metrics.batch_calls.observe(len(shares))
+        metrics.batch_cases.observe(count)
+        metrics.cases(shares[0].model.name).inc(count)
+        self._deliver(jobs, results)
+
+    def _metered(self, lane: Lane, jobs: Sequence[Job], function: Callable[[], _T]) -> _T:
+        with effort.metered(Turn(lane.kind, jobs, self._settings.max_seconds)):
+            return function()
+
+    def _divert(self, lane: Lane, jobs: Sequence[Job], error: Exception) -> None:
+        """Deal with jobs that were stopped. Only one that is alone can fail."""
+        if isinstance(error, Heavy) and (len(jobs) == 1 or lane is self._quick):
+            work = error.work // len(jobs)
+            self._move(jobs, self._steady if len(jobs) > 1 else self._lane_for(work), work)
+        elif len(jobs) > 1:
+            if isinstance(error, Cold):
+                self._tell_loop(self._rehearse, [job.share for job in jobs])
+            for half in (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]):
+                self._answer(lane, half)
+        elif isinstance(error, Cold):
+            self._move(jobs, self._cold, jobs[0].work)
+        elif isinstance(error, Overdue):
+            limit = f"the server's limit of {self._settings.max_seconds:g} seconds"
+            self._deliver(jobs, [TooLarge(f"the query was stopped at {limit}; ask for less")])
+        else:
+            self._deliver(jobs, [error])
+
+    def _move(self, jobs: Sequence[Job], lane: Lane, work: int) -> None:
+        for job in jobs:
+            job.work = work
+        if refused := lane.put(*jobs):
+            self._deliver(refused, [lane.overload() for _ in refused])
+        lane.wake()
+
+    def _rehearse(self, shares: list[Share]) -> None:
+        """Prepare for batches like one that had to be split, while nobody waits."""
+
+        async def rehearse() -> None:
+            with contextlib.suppress(Exception):  # The calls themselves report any error.
+                await self.run(partial(answer_together, shares))
+
+        if self._rehearsal is None or self._rehearsal.done():
+            self._rehearsal = self._loop.create_task(rehearse())
+
+    def _deliver(self, jobs: Sequence[Job], results: Sequence[object]) -> None:
+        self._tell_loop(_settle, [job.future for job in jobs], results)
+
+    def _tell_loop(self, function: Callable[..., None], *arguments: object) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has ended, and its calls with it.
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+
+def _settle(futures: Sequence[asyncio.Future[object]], results: Sequence[object]) -> None:
+    for future, result in zip(futures, results, strict=True):
+        if future.done():
+            continue
+        if isinstance(result, Exception):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
