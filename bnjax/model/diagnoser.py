@@ -13,7 +13,7 @@ from bnjax.model.answerer import Answerer, Interventions, impossible
 from bnjax.model.cases import Cases
 from bnjax.model.diagnoses import Information, Why, checked_costs
 from bnjax.model.domain import Names
-from bnjax.model.drawing import Picture, evidence_remark, neighbourhood, picture_of
+from bnjax.model.drawing import Picture, neighbourhood, picture_of
 from bnjax.model.evidence import Evidence, first_row_of, is_single
 from bnjax.model.inquiries import Inquiry, Topic, directed, findings_in, inquire
 from bnjax.model.names import quote
@@ -149,7 +149,7 @@ class Diagnoser(Answerer):
                 {name: answer.values[row, question.targets.columns[name]] for name in names},
                 cases.take(slice(row, row + 1)),
                 question.interventions,
-                evidence_remark(answer.logs[row, 0]),
+                float(answer.logs[row, 0]),
             )
             for row, names in enumerate(shown)
         ]

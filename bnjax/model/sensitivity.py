@@ -37,6 +37,10 @@ class Entry(NamedTuple):
         given = ", ".join(f"{parent}={state}" for parent, state in self.given.items())
         return f"P({self.variable}={self.state}{' | ' if given else ''}{given})"
 
+    def having(self, derivative: float) -> "Entry":
+        """Return a copy with a derivative."""
+        return Entry(self.variable, self.state, dict(self.given), derivative)
+
 
 class Sensitivity(ByVariable, Diagnosis):
     """The derivatives of P(``target`` = ``state`` | evidence), each shaped like its table."""
@@ -72,37 +76,30 @@ class Sensitivity(ByVariable, Diagnosis):
         The two entries of a two-state row mirror each other, so only the first is listed.
         Entries with no influence are left out.
         """
+        order = np.atleast_2d(self.steepest(count))
+        derivatives = np.take_along_axis(np.atleast_2d(self.derivatives), order, axis=1)
+        entries = {column: self.entry(column) for column in np.unique(order[order >= 0]).tolist()}
+        tops = [
+            [entries[column].having(n) for column, n in zip(*case, strict=True) if column >= 0]
+            for case in zip(order.tolist(), derivatives.tolist(), strict=True)
+        ]
+        return tops if np.ndim(self._log) else tops[0]
+
+    def steepest(self, count: int) -> NDArray[np.intp]:
+        """Return `top` as columns of `derivatives`, padded with -1."""
         count = min(whole_number("count", count, 1, 2**63 - 1), len(self._distinct))
-        derivatives = np.atleast_2d(self.derivatives)
-        keys = -abs(derivatives[:, self._distinct])
+        keys = -abs(np.atleast_2d(self.derivatives).take(self._distinct, axis=1))
         # Whatever ties with the last place is sorted too, so that ties keep the tables' order.
         bounds = np.partition(keys, count - 1, axis=1)[:, count - 1 : count]
         cases, places = (~(keys > bounds) & (keys < 0)).nonzero()
-        order = np.lexsort((keys[cases, places], cases))
-        cases, columns = cases[order], self._distinct[places[order]]
-        names = {column: self._entry_at(column) for column in set(columns.tolist())}
-        tops: list[list[Entry]] = [[] for _ in derivatives]
-        found = cases.tolist(), columns.tolist(), derivatives[cases, columns].tolist()
-        for case, column, derivative in zip(*found, strict=True):
-            if len(tops[case]) < count:
-                variable, state, given = names[column]
-                tops[case].append(Entry(variable, state, dict(given), derivative))
-        return tops if np.ndim(self._log) else tops[0]
+        places = places[np.lexsort((keys[cases, places], cases))]
+        ranks = np.arange(len(cases)) - cases.searchsorted(cases)
+        order, is_kept = np.full((len(keys), count), -1), ranks < count
+        order[cases[is_kept], ranks[is_kept]] = self._distinct[places[is_kept]]
+        return order if np.ndim(self._log) else order[0]
 
-    def to_pandas(self) -> "pd.DataFrame":
-        """Return a frame with a row for each case and a column for each entry."""
-        import pandas as pd
-
-        entries = (Entry(*self._entry_at(column), 0) for column in range(self._starts[-1]))
-        return pd.DataFrame(np.atleast_2d(self.derivatives), columns=[e.name for e in entries])
-
-    @cached_property
-    def _distinct(self) -> NDArray[np.intp]:
-        """The columns that do not mirror the one before."""
-        tables = zip(self._starts, self._starts[1:], self.domain.sizes, strict=False)
-        return np.concatenate([np.arange(a, b, 2 if size == 2 else 1) for a, b, size in tables])
-
-    def _entry_at(self, column: int) -> tuple[str, str, dict[str, str]]:
+    def entry(self, column: int) -> Entry:
+        """Return the entry that a column of `derivatives` is about, with no derivative."""
         table = bisect_right(self._starts, column) - 1
         variable, states = self.domain.variables[table], self._graph.states
         row, state = divmod(column - self._starts[table], self.domain.sizes[table])
@@ -114,4 +111,17 @@ class Sensitivity(ByVariable, Diagnosis):
                 given.append((parent, states[parent][index]))
         elif row:
             given.append([(parent, s) for parent in parents for s in states[parent]][row - 1])
-        return variable, states[variable][state], dict(reversed(given))
+        return Entry(variable, states[variable][state], dict(reversed(given)), math.nan)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a frame with a row for each case and a column for each entry."""
+        import pandas as pd
+
+        entries = map(self.entry, range(self._starts[-1]))
+        return pd.DataFrame(np.atleast_2d(self.derivatives), columns=[e.name for e in entries])
+
+    @cached_property
+    def _distinct(self) -> NDArray[np.intp]:
+        """The columns that do not mirror the one before."""
+        tables = zip(self._starts, self._starts[1:], self.domain.sizes, strict=False)
+        return np.concatenate([np.arange(a, b, 2 if size == 2 else 1) for a, b, size in tables])

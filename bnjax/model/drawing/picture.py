@@ -7,6 +7,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from bnjax.model import effort
+from bnjax.model.approximation import EXACT_METHODS
 from bnjax.model.cases import Cases
 from bnjax.model.drawing.box import FAINT, LIKELIHOOD, OBSERVED, ONE_OF, SET, UNKNOWN, Box, Mark
 from bnjax.model.drawing.layout import Point, lay_out
@@ -21,7 +22,13 @@ _BOX_WORK = 10**6
 
 
 class Picture(str):
-    """An SVG document, in ASCII. A notebook shows it as an image."""
+    """An SVG document, in ASCII. A notebook shows it as an image.
+
+    Attributes:
+        is_impossible: Whether it is of evidence with probability 0, and so has no bars.
+    """
+
+    is_impossible = False
 
     def _repr_svg_(self) -> str:
         return str(self)
@@ -36,7 +43,8 @@ def picture_of(
     posteriors: Mapping[str, Any] | None = None,
     case: Cases | None = None,
     interventions: Sequence[tuple[int, int]] = (),
-    remark: str = "",
+    log_evidence: float = 0,
+    method: str = "exact",
 ) -> Picture:
     """Return a picture of some variables, with their posteriors and one case's findings."""
     effort.spend(_BOX_WORK * len(shown))
@@ -57,20 +65,24 @@ def picture_of(
         for name in shown
     ]
     layout = lay_out(tuple(box.size for box in boxes), drawn)
+    remark = _remark(log_evidence, method)
     caption = _caption(remark, len(shown), len(graph.variables), len(marks.keys() - numbers.keys()))
     root, canvas = _canvas(layout.size, caption)
     for (_, child), route in zip(drawn, layout.routes, strict=True):
         _draw_arrow(canvas, route, is_cut=boxes[child].mark is SET)
     for box, corner in zip(boxes, layout.corners, strict=True):
         box.draw(canvas, corner)
-    return Picture(tostring(root, "us-ascii").decode())
+    picture = Picture(tostring(root, "us-ascii").decode())
+    picture.is_impossible = log_evidence == -math.inf
+    return picture
 
 
-def evidence_remark(log_evidence: float) -> str:
-    """Return what a caption says of the evidence."""
+def _remark(log_evidence: float, method: str) -> str:
+    if method not in EXACT_METHODS:
+        return f"Approximate, by {method}."
     if log_evidence == -math.inf:
         return "The evidence is impossible."
-    return f"ln P(evidence) = {log_evidence:.4g}." if abs(log_evidence) > 0 else ""
+    return f"ln P(evidence) = {log_evidence:.4g}." if abs(log_evidence) > 1e-12 else ""
 
 
 def _marks(graph: NetworkGraph, case: Cases) -> dict[str, Mark]:
