@@ -63,6 +63,15 @@ def with_findings(case: Case, more: Iterable[tuple[str, object]]) -> dict[str, o
     return findings
 
 
+def distinct(findings: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a file's findings as a case, or raise `InvalidQuery` if two of them disagree."""
+    case = dict(findings)
+    for variable, value in findings if len(case) < len(findings) else ():
+        if case[variable] != value:
+            raise InvalidQuery(f"{quote(variable)} is given twice, with different values")
+    return case
+
+
 def is_single(evidence: Evidence) -> bool:
     """Return whether evidence is one case, and not a batch."""
     return evidence is None or isinstance(evidence, Mapping)

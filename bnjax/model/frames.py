@@ -1,4 +1,4 @@
-"""Evidence from pandas frames and Arrow tables, a column at a time. Both are optional."""
+"""Evidence from pandas frames and Arrow tables, a column at a time. pandas is optional."""
 
 import sys
 from collections.abc import Iterator
@@ -85,22 +85,32 @@ def _from_pandas(frame: Any) -> tuple[int, Iterator[_Column]]:
 
 
 def _from_arrow(source: Any) -> tuple[int, Iterator[_Column]]:
-    try:
-        import pyarrow as pa
+    import pyarrow as pa
 
+    try:
         table = pa.table(source)
-    except (ImportError, ValueError) as error:
+    except ValueError as error:
         raise InvalidQuery(f"the evidence cannot be read as an Arrow table: {error}") from error
 
-    def encode(name: str, cells: Any) -> _Column:
-        try:
-            encoded = cells.combine_chunks().dictionary_encode()
-        except NotImplementedError:
-            raise _not_names(name) from None
-        codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        return _Column(name, codes, encoded.dictionary.to_pylist())
+    return table.num_rows, map(arrow_column, table.column_names, table.columns)
 
-    return table.num_rows, map(encode, table.column_names, table.columns)
+
+def arrow_column(name: str, cells: Any) -> _Column:
+    """Return the distinct values of a chunked Arrow array, and which of them each row has."""
+    import pyarrow as pa
+
+    try:
+        encoded = (
+            cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+        ).dictionary_encode()
+    except NotImplementedError:
+        raise _not_names(name) from None
+    indices, values = encoded.indices.cast(pa.int32()), encoded.dictionary
+    if values.type == pa.float32() or pa.types.is_decimal(values.type):
+        values = values.cast(pa.string()).cast(pa.float64())  # So that 0.1 is the state "0.1".
+    elif pa.types.is_binary(values.type):
+        values = values.cast(pa.string())
+    return _Column(name, indices.fill_null(-1).to_numpy(), values.to_pylist())
 
 
 def _not_names(column: object) -> InvalidQuery:

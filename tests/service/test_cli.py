@@ -5,8 +5,10 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import bnjax
 from benchmarks.workloads import network_path
 from bnjax_service import Client
 from bnjax_service.cli.main import main
@@ -75,6 +77,10 @@ def test_names_stay_text(run, tmp_path):
         (["asia", "--top=2"], "--top is for"),
         (["asia", "--task=joint", "--format=uai"], "PR, MAR, MPE and MMAP only"),
         (["asia", "--do=smoke=yes", "-esmoke=yes"], "set by do"),
+        (["asia", "--task=mpe", "--no-check"], "--no-check is for"),
+        (["asia", "--method=loopy", "--chains=4"], "chains is an option of 'gibbs'"),
+        (["asia", "--carry=id"], "--carry needs --cases"),
+        (["asia", "--tls"], "--tls needs --server"),
         (["absent.bif"], "absent.bif: cannot be read"),
     ],
 )
@@ -131,6 +137,23 @@ def test_info(run, address):
     assert json.loads(run("info", "traffic", "--format=json")[1])["variables"][1]["parents"] == [
         "Rain"
     ]
+
+
+def test_convert(run, tmp_path):
+    out = tmp_path / "late.net.gz"
+    assert (
+        run("convert", "traffic", out, "--remove", "Traffic", "--reverse", "Rain", "Late")[0] == 0
+    )
+    before, after = bnjax.example("traffic"), bnjax.load(out)
+    assert dict(after.parents) == {"Rain": ("Late",), "Late": ()}
+    joint = np.einsum("r,rt,tl->lr", *before.tables.values())
+    np.testing.assert_allclose(after.tables["Late"][:, None] * after.tables["Rain"], joint)
+    assert (
+        "no arc from 'Rain' to 'Late'" in run("convert", out, out, "--reverse", "Rain", "Late")[2]
+    )
+    assert run("convert", out, tmp_path / "model", "--format=uai")[0] == 0
+    assert "Markov network" in run("convert", tmp_path / "model", out, "--remove", "0")[2]
+    assert bnjax.load(out).parents == after.parents
 
 
 def test_explain(run):

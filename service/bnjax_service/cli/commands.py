@@ -1,70 +1,80 @@
 """The commands that query a model. Each takes its arguments and returns an exit code."""
 
-import sys
+import math
 from argparse import Namespace
 from functools import partial
+from pathlib import Path
 
 from bnjax import InvalidQuery
+from bnjax.formats.cases import CaseBatch
+from bnjax.formats.cases.batch import joined
 from bnjax.model.results import Result
 from bnjax_service.cli import options, output, sources
+from bnjax_service.cli.answers.probabilities import JointReport, MarginalsReport
+from bnjax_service.cli.answers.report import Report
+from bnjax_service.cli.answers.states import AssignmentReport, SampleReport
+from bnjax_service.cli.convert import add_conversion, convert
 from bnjax_service.cli.demo import demo
 from bnjax_service.cli.info import info
-from bnjax_service.cli.reports import (
-    AssignmentReport,
-    JointReport,
-    MarginalsReport,
-    Report,
-    SampleReport,
-)
-
-_UNANSWERED = 3
+from bnjax_service.cli.scoring import score
 
 
 def query(arguments: Namespace) -> int:
     """print posteriors or the most probable assignments, given evidence"""
     task, top = arguments.task, arguments.top
+    if top is not None and task not in ("mpe", "map"):
+        raise InvalidQuery("--top is for the tasks mpe and map")
+    if not arguments.check and task not in ("marginals", "joint"):
+        raise InvalidQuery("--no-check is for the tasks marginals and joint")
+    _check_output(arguments)
     with sources.answerer_of(arguments) as model:
-        cases = sources.cases_of(arguments, model)
         variables = sources.variables_of(arguments, model.domain)
-        do, method = sources.settings(arguments.do, model.domain), arguments.method
         if variables is not None and task in ("evidence", "mpe"):
             raise InvalidQuery(f"the task {task} takes no variables; for some alone, use map")
-        if top is not None and task not in ("mpe", "map"):
-            raise InvalidQuery("--top is for the tasks mpe and map")
-        report: Report[Result]
-        if task in ("mpe", "map"):
-            ranked = model.top(1 if top is None else top, cases, variables, do=do, method=method)
-            report = AssignmentReport(ranked, model.domain, task, is_ranking=top is not None)
-        elif task == "joint":
-            report = JointReport(model.joint(cases, variables, do=do, method=method))
-        else:
-            wanted = [] if task == "evidence" else variables
-            result = model.marginals(cases, wanted, do=do, method=method)
-            report = MarginalsReport(result, cases, model.domain)
-    return _deliver(report, arguments)
+        variables = [] if task == "evidence" else variables
+        do, targets = sources.settings(arguments.do, model.domain), model.domain.select(variables)
+        keywords = {"do": do, "check": arguments.check, **sources.approximation_of(arguments)}
+        count, method = 1 if top is None else top, arguments.method
+
+        def ask(cases: CaseBatch) -> Report[Result]:
+            if task == "joint":
+                return JointReport(model.joint(cases, variables, **keywords), cases)
+            if task in ("marginals", "evidence"):
+                return MarginalsReport(model.marginals(cases, variables, **keywords), cases)
+            ranked = model.top(count, cases, variables, do=do, method=method)
+            return AssignmentReport(ranked, cases, task, is_ranking=top is not None)
+
+        widths = {
+            "joint": math.prod(targets.sizes),
+            **dict.fromkeys(("mpe", "map"), count * (len(targets.sizes) + 1)),
+        }
+        width = widths.get(task, targets.offsets[-1])
+        return score(sources.batches_of(arguments, model), ask, width, arguments)
 
 
 def sample(arguments: Namespace) -> int:
-    """draw independent samples from the posterior"""
+    """draw samples from the posterior"""
+    _check_output(arguments)
     with sources.answerer_of(arguments) as model:
-        samples = model.sample(
-            arguments.count,
-            sources.cases_of(arguments, model),
-            sources.variables_of(arguments, model.domain),
-            do=sources.settings(arguments.do, model.domain),
-            method=arguments.method,
-            seed=arguments.seed,
-        )
-    return _deliver(SampleReport(samples), arguments)
+        variables = sources.variables_of(arguments, model.domain)
+        do, count = sources.settings(arguments.do, model.domain), arguments.count
+        keywords = sources.approximation_of(arguments)
+
+        def ask(cases: CaseBatch) -> Report[Result]:
+            return SampleReport(model.sample(count, cases, variables, do=do, **keywords), cases)
+
+        width = count * len(model.domain.select(variables).sizes)
+        return score(sources.batches_of(arguments, model), ask, width, arguments)
 
 
 def explain(arguments: Namespace) -> int:
     """print how a query would be answered, and its cost"""
     with sources.answerer_of(arguments) as model:
         plan = model.explain(
-            sources.cases_of(arguments, model),
+            joined(list(sources.batches_of(arguments, model))),
             [] if arguments.task == "evidence" else sources.variables_of(arguments, model.domain),
             do=sources.settings(arguments.do, model.domain),
+            check=arguments.check,
             task={"evidence": "marginals", "mpe": "map"}.get(arguments.task, arguments.task),
             order=arguments.order,
         )
@@ -72,14 +82,13 @@ def explain(arguments: Namespace) -> int:
     return 0
 
 
-def _deliver(report: Report[Result], arguments: Namespace) -> int:
-    output.write(report.lines(output.format_of(arguments)), arguments.output)
-    impossible = report.result.impossible
-    if not impossible.any():
-        return 0
-    count = f"{impossible.sum():,} of {len(impossible):,} cases"
-    print(f"bnjax: the evidence is impossible in {count}", file=sys.stderr)
-    return _UNANSWERED
+def _check_output(arguments: Namespace) -> None:
+    target = arguments.output
+    for name in filter(None, (arguments.cases, arguments.query_file, arguments.model)):
+        if target and target.is_file() and Path(name).is_file() and target.samefile(name):
+            raise InvalidQuery(
+                f"the answers would replace {name}, which is read; name another file"
+            )
 
 
 _ASKING = [
@@ -96,9 +105,19 @@ COMMANDS: options.Commands = {
         options.add_task,
         options.add_top,
         options.add_method,
-        partial(options.add_output, formats=(*output.FORMATS, "uai")),
+        options.add_approximation,
+        options.add_seed,
+        options.add_check,
+        partial(options.add_output, formats=(*output.FORMATS, "parquet", "uai")),
     ],
-    sample: [*_ASKING, options.add_draws, options.add_method, options.add_output],
-    explain: [*_ASKING, options.add_task, options.add_order],
+    sample: [
+        *_ASKING,
+        options.add_draws,
+        options.add_method,
+        options.add_approximation,
+        partial(options.add_output, formats=(*output.FORMATS, "parquet")),
+    ],
+    explain: [*_ASKING, options.add_task, options.add_check, options.add_order],
     info: [options.add_model, options.add_structure, options.add_server, options.add_output],
+    convert: [options.add_model, add_conversion],
 }

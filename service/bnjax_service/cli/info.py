@@ -9,7 +9,6 @@ from bnjax import InvalidQuery, Network
 from bnjax.model.domain import Domain
 from bnjax.model.network_graph import NetworkGraph
 from bnjax_service.cli import output, sources
-from bnjax_service.client import Client
 
 _Facts = dict[str, object]
 
@@ -32,8 +31,8 @@ def info(arguments: Namespace) -> int:
 
 
 def _structure(arguments: Namespace) -> tuple[Domain, NetworkGraph | None]:
-    if arguments.server:
-        with Client(arguments.server) as client:
+    if client := sources.client_of(arguments):
+        with client:
             remote = client.model(arguments.model)
         return remote.domain, remote.graph
     network = sources.network_of(arguments.model)

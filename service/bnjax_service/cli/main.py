@@ -12,9 +12,19 @@ from bnjax_service.cli.output import printable
 _INTERRUPTED = 130
 
 
+class _WithoutPandas:
+    """No command uses pandas, but where it is installed Arrow spends 0.4 s on importing it."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the bnjax command does without pandas", name=name)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return 0, 1 for an error, 2 for bad usage or 3 for an unanswered case."""
     arguments = parser().parse_args(argv)
+    if argv is None:  # The process is the command's own.
+        sys.meta_path.insert(0, _WithoutPandas())
     logging.basicConfig(format="bnjax: %(message)s")
     logging.getLogger("bnjax_service").setLevel(logging.INFO)
     try:

@@ -1,12 +1,13 @@
 """The groups of options that commands share."""
 
 import argparse
+import contextlib
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bnjax.model.questions import METHODS
+from bnjax.model.approximation import METHODS
 from bnjax_service.cli.output import FORMATS
 
 # Each command's function, with the functions that add its options.
@@ -18,7 +19,7 @@ UAI_TASKS = {"mar": "marginals", "pr": "evidence", "mmap": "map"}
 
 def add_model(options: ArgumentParser) -> None:
     options.add_argument(
-        "model", metavar="MODEL", help="a BIF or UAI file, an example, or a served model's name"
+        "model", metavar="MODEL", help="a model's file, an example, or a served model's name"
     )
 
 
@@ -42,7 +43,17 @@ def add_evidence(options: ArgumentParser) -> None:
     repeated("--one-of", nargs="+", metavar=("VAR", "STATE"), help="a set finding")
     repeated("--likelihood", nargs="+", metavar=("VAR", "WEIGHT"), help="virtual evidence")
     repeated("--do", metavar="VAR=STATE", help="an intervention")
-    group.add_argument("--cases", metavar="FILE", help="a batch, from a .jsonl or UAI .evid file")
+    group = options.add_argument_group("a file of cases")
+    repeated = partial(group.add_argument, action="append", default=[])
+    group.add_argument(
+        "--cases", metavar="FILE", help="CSV, TSV, Netica, JSON Lines, Parquet or UAI evidence"
+    )
+    repeated("--carry", metavar="COLUMN", help="a column to copy to the output")
+    repeated("--ignore", metavar="COLUMN", help="a column that is not evidence")
+    repeated("--missing", metavar="MARK", help="a further mark for a missing value")
+    group.add_argument(
+        "--no-header", action="store_true", help="the columns are all the variables, in order"
+    )
 
 
 def add_task(options: ArgumentParser) -> None:
@@ -63,9 +74,37 @@ def add_method(options: ArgumentParser) -> None:
     options.add_argument("--method", choices=METHODS, default="exact", help="(default: exact)")
 
 
+def add_approximation(options: ArgumentParser) -> None:
+    add = options.add_argument_group("approximate methods", "Each is for one case.").add_argument
+    add("--samples", type=_count, metavar="N", help="how many, or with the next two the most")
+    add("--target-error", type=float, metavar="ERROR", help="sample down to this standard error")
+    add("--seconds", type=float, help="sample for about this long")
+    add("--chains", type=_count, metavar="N", help="how many Gibbs chains to run")
+    add("--burn-in", type=_count, metavar="N", help="sweeps that each chain discards first")
+    add("--thin", type=_count, metavar="N", help="keep one sweep in so many")
+    add(
+        "--damping", type=float, metavar="SHARE", help="what a loopy message keeps of its old value"
+    )
+
+
+def add_seed(options: ArgumentParser) -> None:
+    options.add_argument("--seed", type=int, default=0, help="fixes what is drawn (default: 0)")
+
+
+def add_check(options: ArgumentParser) -> None:
+    options.add_argument(
+        "--no-check",
+        action="store_false",
+        dest="check",
+        help="skip evidence that is d-separated from -q, or give a sampler's raw estimate",
+    )
+
+
 def add_draws(options: ArgumentParser) -> None:
-    options.add_argument("-n", "--count", type=int, default=10, help="for each case (default: 10)")
-    options.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    options.add_argument(
+        "-n", "--count", type=_count, default=10, help="for each case (default: 10)"
+    )
+    add_seed(options)
 
 
 def add_order(options: ArgumentParser) -> None:
@@ -84,10 +123,20 @@ def add_output(options: ArgumentParser, formats: tuple[str, ...] = FORMATS) -> N
         "--format", choices=formats, help="(default: by the output file's suffix, or else table)"
     )
     options.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to a file")
+    options.set_defaults(formats=formats)
 
 
 def add_server(options: ArgumentParser) -> None:
-    options.add_argument("--server", metavar="HOST:PORT", help="ask a running server")
+    add = options.add_argument_group("server").add_argument
+    add(
+        "--server", metavar="HOST:PORT", help="ask a running server, or several with commas between"
+    )
+    add("--timeout", type=float, metavar="SECONDS", help="for each call")
+    add("--tls", action="store_true", help="encrypt; the options below imply it")
+    add("--tls-ca", metavar="FILE", help="authorities to trust (default: public ones)")
+    add("--tls-cert", metavar="FILE", help="a certificate, for mutual TLS")
+    add("--tls-key", metavar="FILE", help="its private key")
+    add("--tls-server-name", metavar="NAME", help="the name in the server's certificate")
 
 
 def add_engine(options: ArgumentParser) -> None:
@@ -100,3 +149,11 @@ def add_engine(options: ArgumentParser) -> None:
     group.add_argument(
         "--max-operations", type=float, metavar="COUNT", help="multiplications for one case"
     )
+
+
+def _count(text: str) -> int:
+    """Read a whole number, which may be written as 1e6."""
+    with contextlib.suppress(ValueError):
+        if (number := float(text)).is_integer():
+            return int(number)
+    raise argparse.ArgumentTypeError(f"not a whole number: {text!r}")

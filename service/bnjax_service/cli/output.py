@@ -1,24 +1,42 @@
 """Writing lines of text safely: to a terminal, a spreadsheet or a file."""
 
+import contextlib
 import csv
 import io
-import os
-import shutil
+import signal
 import sys
+import threading
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO, NoReturn
+
+from bnjax import InvalidQuery
+from bnjax.formats.replacing import replacing
 
 FORMATS = ("table", "json", "csv")
 
-_SUFFIXES = {".json": "json", ".jsonl": "json", ".csv": "csv"}
+Data = bytes | memoryview
+
+_SUFFIXES = {
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".csv": "csv",
+    ".parquet": "parquet",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_LINES_AT_ONCE = 1000
 
 
 def format_of(arguments: Namespace) -> str:
     """Return the format asked for, or else the one that the output file's name implies."""
     suffix = arguments.output.suffix.lower() if arguments.output else ""
-    return str(arguments.format or _SUFFIXES.get(suffix, "table"))
+    form = str(arguments.format or _SUFFIXES.get(suffix, "table"))
+    if form not in arguments.formats:
+        raise InvalidQuery(f"this command cannot write {form}; choose a format with --format")
+    return form
 
 
 def printable(text: str) -> str:
@@ -51,26 +69,49 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
 
 def write(lines: Iterable[str], path: Path | None) -> None:
     """Write to standard output, or replace a file whole so that a failure cannot damage it."""
-    text = (f"{line}\n" for line in lines)
+    with opened(path) as put:
+        put_lines(lines, put)
+
+
+def put_lines(lines: Iterable[str], put: Callable[[Data], object]) -> None:
+    """Hand lines to what `opened` gave."""
+    left = iter(lines)
+    while some := list(islice(left, _LINES_AT_ONCE)):
+        put("\n".join([*some, ""]).encode(errors="backslashreplace"))
+
+
+def is_terminal(path: Path | None) -> bool:
+    """Return whether output goes straight to a terminal."""
+    return path is None and sys.stdout.isatty()
+
+
+@contextlib.contextmanager
+def opened(path: Path | None) -> Iterator[Callable[[Data], object]]:
+    """Give what writes UTF-8 to standard output, or to the file that will replace ``path``."""
     if path is None:
-        encoding = sys.stdout.encoding or "utf-8"
-        sys.stdout.writelines(t.encode(encoding, "backslashreplace").decode(encoding) for t in text)
-    elif path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8") as file:  # A pipe or a device cannot be replaced.
-            file.writelines(text)
+        yield _print
     else:
-        _replace(path.resolve(), text)
+        with replacing_file(path) as file:
+            yield file.write
 
 
-def _replace(path: Path, text: Iterable[str]) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.writelines(text)
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        draft.unlink(missing_ok=True)
+@contextlib.contextmanager
+def replacing_file(path: Path) -> Iterator[BinaryIO]:
+    """Give the file that will replace ``path``, and that is removed if the process is stopped."""
+    with contextlib.ExitStack() as stack:
+        for stop in (s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")):
+            is_ours = threading.current_thread() is threading.main_thread()
+            if is_ours and signal.getsignal(stop) == signal.SIG_DFL:
+                stack.callback(signal.signal, stop, signal.signal(stop, _exit))
+        yield stack.enter_context(replacing(path))
+
+
+def _exit(number: int, _: object) -> NoReturn:
+    sys.exit(128 + number)
+
+
+def _print(data: Data) -> None:
+    text, encoding = str(data, "utf-8"), sys.stdout.encoding or "utf-8"
+    if not text.isascii():
+        text = text.encode(encoding, "backslashreplace").decode(encoding)
+    sys.stdout.write(text)

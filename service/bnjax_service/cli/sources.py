@@ -1,25 +1,33 @@
 """From arguments to a model, local or served, and to its cases."""
 
 import contextlib
+import dataclasses
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import bnjax
 from bnjax import InvalidQuery, Likelihood, MarkovNetwork, Network
 from bnjax.formats import example_names
-from bnjax.formats.cases import load_cases, load_query
+from bnjax.formats.cases import CaseBatch, stream_cases
+from bnjax.formats.cases.competition import load_query
 from bnjax.model.answerer import Answerer
+from bnjax.model.approximation import Approximation
+from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain
 from bnjax.model.evidence import with_findings
 from bnjax.model.names import quote
-from bnjax_service.client import Client
+from bnjax_service.client import Client, Tls
 
 if TYPE_CHECKING:
     from bnjax import Engine
 
 _ENGINE_OPTIONS = ("dtype", "device", "memory_limit", "max_operations")
+_CLIENT_OPTIONS = ("timeout", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
+_FILE_OPTIONS = ("carry", "ignore", "missing", "no_header")
 
 
 def network_of(model: str) -> Network | MarkovNetwork:
@@ -33,31 +41,61 @@ def engine_for(network: Network | MarkovNetwork, arguments: Namespace) -> "Engin
     return bnjax.Engine(network, **_engine_options(arguments))
 
 
+def client_of(arguments: Namespace) -> Client | None:
+    """Return a client of ``--server``, if that is given."""
+    if not arguments.server:
+        _refuse(arguments, _CLIENT_OPTIONS, "needs --server")
+        return None
+    tls = Tls(
+        ca=arguments.tls_ca,
+        certificate=arguments.tls_cert,
+        key=arguments.tls_key,
+        server_name=arguments.tls_server_name,
+    )
+    is_encrypted = arguments.tls or tls != Tls()
+    return Client(arguments.server, timeout=arguments.timeout, tls=tls if is_encrypted else None)
+
+
 @contextlib.contextmanager
 def answerer_of(arguments: Namespace) -> Iterator[Answerer]:
     """Give an engine for the model or, with ``--server``, the remote model."""
-    if not arguments.server:
+    if (client := client_of(arguments)) is None:
         yield engine_for(network_of(arguments.model), arguments)
         return
-    for name in _engine_options(arguments):
-        raise InvalidQuery(f"--{name.replace('_', '-')} is the server's to set, not a query's")
-    with Client(arguments.server) as client:
+    with client:
+        _refuse(arguments, _ENGINE_OPTIONS, "is the server's to set, not a query's")
         yield client.model(arguments.model)
 
 
-def cases_of(arguments: Namespace, model: Answerer) -> list[dict[str, object]]:
-    """Return the cases of ``--cases``, or else one, each with the findings of the other options."""
+def batches_of(arguments: Namespace, model: Answerer) -> Iterator[CaseBatch]:
+    """Yield the cases of ``--cases``, or else one, each with the findings of the other options."""
     hard = settings(arguments.evidence, model.domain)
     soft: list[tuple[str, object]] = [(name, set(states)) for name, *states in arguments.one_of]
     soft += [(name, Likelihood(weights)) for name, *weights in arguments.likelihood]
-    shared = with_findings(hard, soft)
-    model.encoder.encode(shared)  # Checked alone, a bad finding is reported with no row number.
-    cases = load_cases(arguments.cases, model.domain) if arguments.cases else [{}]
-    for row, case in enumerate(cases):
-        for name in shared:
-            if case.get(name) is not None:
-                raise InvalidQuery(f"row {row}: {quote(name)} has a finding in an option too")
-    return [case | shared for case in cases]
+    shared = model.encoder.encode(with_findings(hard, soft))
+    if not arguments.cases:
+        _refuse(arguments, _FILE_OPTIONS, "needs --cases")
+        yield CaseBatch(model.domain, shared, 0)
+        return
+    for batch in stream_cases(
+        arguments.cases,
+        model,
+        carry=arguments.carry,
+        ignore=arguments.ignore,
+        missing=arguments.missing,
+        header=not arguments.no_header,
+    ):
+        yield _sharing(batch, shared) if hard or soft else batch
+
+
+def cases_of(arguments: Namespace, model: Answerer) -> list[dict[str, object]]:
+    """Return all that `batches_of` yields, by name."""
+    return [case for batch in batches_of(arguments, model) for case in batch]
+
+
+def approximation_of(arguments: Namespace) -> dict[str, Any]:
+    """Return the method, the seed and the method's settings, as a query's keywords."""
+    return {name: getattr(arguments, name) for name in ("method", "seed", *Approximation._fields)}
 
 
 def variables_of(arguments: Namespace, domain: Domain) -> list[str] | None:
@@ -81,6 +119,24 @@ def settings(texts: Sequence[str], domain: Domain) -> dict[str, str]:
                 f"{quote(name)} is given as both {quote(states[name])} and {quote(state)}"
             )
     return states
+
+
+def _sharing(batch: CaseBatch, shared: Cases) -> CaseBatch:
+    """Return a batch in which every case has the findings of one more."""
+    cases = batch.cases
+    for position in (*(shared.states[0] >= 0).nonzero()[0].tolist(), *shared.weights):
+        if (has_own := (cases.states[:, position] >= 0) | cases.is_weighted(position)).any():
+            row, name = batch.first_row + has_own.argmax(), batch.domain.variables[position]
+            raise InvalidQuery(f"row {row}: {quote(name)} has a finding in an option too")
+    weights = {**cases.weights, **{p: w.repeat(cases.size, 0) for p, w in shared.weights.items()}}
+    cases = Cases(np.maximum(cases.states, shared.states), dict(sorted(weights.items())))
+    return dataclasses.replace(batch, cases=cases)
+
+
+def _refuse(arguments: Namespace, names: Sequence[str], why: str) -> None:
+    for name in names:
+        if getattr(arguments, name, None):
+            raise InvalidQuery(f"--{name.replace('_', '-')} {why}")
 
 
 def _engine_options(arguments: Namespace) -> dict[str, Any]:

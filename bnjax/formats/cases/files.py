@@ -1,0 +1,101 @@
+"""From a path to its cases, whatever the format."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import TypedDict, Unpack
+
+from bnjax.errors import InvalidQuery
+from bnjax.formats.cases.batch import CaseBatch, joined, rows_at_once
+from bnjax.formats.cases.competition import load_evidence
+from bnjax.formats.cases.matching import Matcher
+from bnjax.formats.cases.source import Source
+from bnjax.formats.text import FilePath, bytes_of, format_suffix
+from bnjax.model.domain import Names, OverDomain
+
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+class _Options(TypedDict, total=False):
+    carry: Names
+    ignore: Names
+    missing: Names
+    header: bool
+
+
+def read_cases(path: FilePath, model: OverDomain, **options: Unpack[_Options]) -> CaseBatch:
+    """Return all the cases of a file, as evidence. The arguments are those of `stream_cases`."""
+    return joined(list(stream_cases(path, model, **options)))
+
+
+def stream_cases(
+    path: FilePath,
+    model: OverDomain,
+    *,
+    carry: Names = (),
+    ignore: Names = (),
+    missing: Names = (),
+    header: bool = True,
+) -> Iterator[CaseBatch]:
+    """Yield a file's cases in batches of a bounded size. A file with no cases gives one of none.
+
+    Args:
+        path: CSV or its kin, Netica's ``.cas``, JSON Lines, Parquet or UAI evidence.
+        model: A network, an engine or a remote model.
+        carry: Columns to keep in each batch's ``carried``. A variable's is still evidence.
+        ignore: Columns that are not evidence.
+        missing: Marks for a missing value, besides the usual ones.
+        header: If false, the columns of delimited text are all the variables, in order.
+
+    Raises:
+        InvalidQuery: Naming the file, the row and column, and the cause.
+    """
+    names = (
+        [given] if isinstance(given, str) else list(given) for given in (carry, ignore, missing)
+    )
+    is_empty = True
+    for batch in _batches(path, Matcher(model.domain, *names), header):
+        if batch:
+            is_empty = False
+            yield batch
+    if is_empty:
+        yield batch
+
+
+def _batches(path: FilePath, matcher: Matcher, has_header: bool) -> Iterator[CaseBatch]:
+    if format_suffix(path) == ".evid":
+        yield from _evidence(path, matcher)
+        return
+    with bytes_of(path, InvalidQuery) as (file, stream):
+        source = Source(file, stream)
+        if source.start.startswith(_WORKBOOK_STARTS):
+            raise InvalidQuery("is a workbook or an archive; save the sheet of cases as CSV")
+        if format_suffix(path) == ".parquet" or source.start.startswith(b"PAR1\x15"):
+            from bnjax.formats.cases.parquet import read_parquet
+
+            yield from read_parquet(source, matcher)
+        else:
+            yield from _text(source, format_suffix(path), matcher, has_header)
+
+
+def _text(source: Source, suffix: str, matcher: Matcher, has_header: bool) -> Iterator[CaseBatch]:
+    from bnjax.formats.cases.delimited import NETICA_MARK, read_delimited
+    from bnjax.formats.cases.records import read_records
+
+    if (top := next(blocks := source.blocks(), None)) is None:
+        raise InvalidQuery("is empty")
+    start, blocks = top.text[:1000], chain([top], blocks)
+    if suffix in _JSON_SUFFIXES or start.lstrip().startswith(('{"', "{ ", "{}")):
+        return read_records(source, blocks, matcher)
+    is_netica = suffix == ".cas" or NETICA_MARK in start
+    return read_delimited(source, blocks, matcher, has_header, is_netica)
+
+
+def _evidence(path: FilePath, matcher: Matcher) -> Iterator[CaseBatch]:
+    if matcher.carry or matcher.ignore:
+        raise InvalidQuery(f"{path}: UAI evidence has no columns to carry or ignore")
+    cases, step = load_evidence(path, matcher.domain), rows_at_once(matcher.domain)
+    for first in range(0, max(len(cases), 1), step):
+        encoded = matcher.encoder.encode(cases[first : first + step], first)
+        progress = min((first + step) / max(len(cases), 1), 1)
+        yield CaseBatch(matcher.domain, encoded, first, {}, progress)

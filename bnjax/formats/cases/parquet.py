@@ -1,0 +1,57 @@
+"""Parquet files, a page of each column at a time."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bnjax.errors import InvalidQuery
+from bnjax.formats.cases.batch import CaseBatch, rows_at_once
+from bnjax.formats.cases.layout import MAX_COLUMNS
+from bnjax.formats.cases.matching import Matcher
+from bnjax.formats.cases.source import MAX_ROW_BYTES, Source
+from bnjax.formats.cases.tables import TableReader
+
+_BLOCK_BYTES = 64 << 20
+
+
+def read_parquet(source: Source, matcher: Matcher) -> Iterator[CaseBatch]:
+    """Yield the cases of a Parquet file. A null is a missing value."""
+    if source.stream is not source.file or not source.file.seekable():
+        raise InvalidQuery("Parquet is read from its end, so it cannot be gzipped or in a pipe")
+    try:
+        yield from _read(source, matcher)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise InvalidQuery(f"the Parquet data is damaged or cut short ({error})") from error
+
+
+def _read(source: Source, matcher: Matcher) -> Iterator[CaseBatch]:
+    file = pq.ParquetFile(source.file)
+    metadata, schema = file.metadata, file.schema_arrow
+    if len(schema) > MAX_COLUMNS:
+        raise InvalidQuery(f"is past the limit of {MAX_COLUMNS:,} columns")
+    columns = zip(schema.names, matcher.columns(schema.names), strict=True)
+    used = {title: column for title, column in columns if column != (None, None)}
+    matcher.check_all_found(schema.names)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
+    if row_bytes > MAX_ROW_BYTES:
+        raise InvalidQuery(f"its rows are past the limit of {MAX_ROW_BYTES >> 20} MiB")
+    reader = TableReader(matcher, list(used.values()))
+    if not metadata.num_rows:
+        yield from reader.batches(schema.empty_table().select(list(used)), lambda _: 1)
+        return
+    # As dictionaries, the states come as they are stored, with no text made for each cell.
+    flat = {field.name for field in schema if not pa.types.is_nested(field.type)}
+    findings = [title for title, column in used.items() if column.variable and title in flat]
+    file = pq.ParquetFile(
+        source.file,
+        metadata=metadata,
+        read_dictionary=findings,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+    )
+    rows = min(rows_at_once(matcher.domain), _BLOCK_BYTES // max(row_bytes, 1))
+    for batch in file.iter_batches(rows, columns=list(used), use_threads=False):
+        table = pa.Table.from_batches([batch]).select(list(used))
+        yield from reader.batches(table, lambda _: min((reader.rows + rows) / metadata.num_rows, 1))

@@ -1,0 +1,1 @@
+"""Results as tables, JSON Lines, CSV, Parquet or the UAI competitions' answers."""

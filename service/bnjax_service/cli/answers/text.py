@@ -1,0 +1,127 @@
+"""Lines of JSON or CSV for many rows at once.
+
+Arrow makes the text of each cell. Every line is then a list of indices into those and the
+templates' own fragments, so one gather writes all the lines, with no Python code for a row.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bnjax_service.cli.answers.report import HOLE, Cells, Named, Piece
+from bnjax_service.cli.output import csv_lines
+
+_TEXT = pa.large_string()
+# Carried text that needs no escaping, and that no spreadsheet takes for a formula.
+_PLAIN = r"^(\w[\w .:/@+-]*|-[0-9.]+)?$"
+_Indices = NDArray[np.int32]
+
+
+class Style(NamedTuple):
+    """How a format writes a null, text that is plain, and any other values."""
+
+    null: str
+    quote: str
+    values: Callable[[Iterable[Any]], Iterable[str]]
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+JSON = Style("null", '"', lambda values: (json.dumps(_finite(v), default=str) for v in values))
+CSV = Style(
+    "", "", lambda values: csv_lines([v if isinstance(v, int | float) else str(v)] for v in values)
+)
+
+
+def lines_of(pieces: Sequence[Piece], rows: slice, style: Style) -> memoryview:
+    """Return the UTF-8 of the lines for some rows."""
+    pool = _Pool(style)
+    fragments = [piece.template.split(HOLE) for piece in pieces]
+    line = pool.fragments([text for texts in fragments for part in texts for text in (part, "")])
+    indices = np.tile(line, (rows.stop - rows.start, 1))
+    start = 0
+    for piece, texts in zip(pieces, fragments, strict=True):
+        own = indices[:, start : (start := start + 2 * len(texts))]
+        if piece.cells is not None:
+            own[:, 1:-1:2] = pool.cells(piece.cells[rows])
+        if piece.shown is not None:
+            own[~piece.shown[rows]] = pool.empty
+    text = pc.take(pa.concat_arrays(pool.arrays), indices.ravel(), boundscheck=False)
+    _, offsets, data = text.buffers()
+    return memoryview(data)[: np.frombuffer(offsets, np.int64)[len(text)]]
+
+
+class _Pool:
+    """The texts that lines are made from. Each method returns the indices of those it adds."""
+
+    def __init__(self, style: Style) -> None:
+        self.arrays: list[Any] = []
+        self._style = style
+        self._size = 0
+        common = self.fragments(["", style.null, "0.0", "1.0", "false", "true"])
+        self.empty, self._null, self._zero, self._one, self._false, self._true = map(
+            np.int32, common
+        )
+
+    def fragments(self, texts: list[str]) -> _Indices:
+        encoded = pa.array(texts, _TEXT).dictionary_encode()
+        return self._add(encoded.dictionary).take(np.asarray(encoded.indices))
+
+    def cells(self, cells: Cells) -> NDArray[np.integer]:
+        if isinstance(cells, Named):
+            added = self.fragments(list(self._style.values(chain.from_iterable(cells.names))))
+            starts = np.cumsum([0, *map(len, cells.names[:-1])])
+            return np.where(cells.indices < 0, self._null, added[cells.indices + starts])
+        if not isinstance(cells, np.ndarray):
+            return self._carried(cells)[:, None]
+        if cells.dtype.kind == "b":
+            return np.where(cells, self._true, self._false)
+        if cells.dtype.kind == "i":
+            return self._add(pa.array(cells.ravel())).reshape(cells.shape)
+        return self._reals(np.ascontiguousarray(cells))
+
+    def _reals(self, numbers: NDArray[np.floating]) -> _Indices:
+        # Arrow would write 0 and 1 as integers, which readers then take for the column's type.
+        is_zero, is_one = numbers == 0, numbers == 1
+        is_other = np.isfinite(numbers) & ~is_zero & ~is_one
+        indices = np.where(is_zero, self._zero, np.where(is_one, self._one, self._null))
+        indices[is_other] = self._add(pa.array(numbers[is_other]))
+        return indices
+
+    def _carried(self, cells: Any) -> _Indices:
+        indices = np.full(len(cells), self._null)
+        is_left = _mask(cells.is_valid())
+        if pa.types.is_integer(cells.type):
+            return np.where(is_left, self._add(cells), indices)
+        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+            is_plain = _mask(pc.match_substring_regex(cells, _PLAIN))
+            quote, nothing = (pa.scalar(text, cells.type) for text in (self._style.quote, ""))
+            quoted = pc.binary_join_element_wise(quote, cells.filter(is_plain), quote, nothing)
+            indices[is_plain] = self._add(quoted)
+            is_left &= ~is_plain
+        indices[is_left] = self.fragments(
+            list(self._style.values(cells.filter(is_left).to_pylist()))
+        )
+        return indices
+
+    def _add(self, array: Any) -> _Indices:
+        self.arrays.append(array.cast(_TEXT))
+        self._size += len(array)
+        return np.arange(self._size - len(array), self._size, dtype=np.int32)
+
+
+def _mask(flags: Any) -> NDArray[np.bool_]:
+    return np.array(flags.fill_null(False).to_numpy(zero_copy_only=False))

@@ -1,0 +1,54 @@
+"""A progress bar, on a terminal and once a run has lasted long enough to need one."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from bnjax.formats.cases import CaseBatch
+from bnjax.model.progress import watching
+
+_QUIET_SECONDS = 1
+_SHAPE = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+_SHAPE_FOR_A_PIPE = "{elapsed}{postfix}"
+
+
+class Progress:
+    """Follows the batches of a file, and the work within each."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar = bar
+
+    @contextlib.contextmanager
+    def answering(self, part: CaseBatch) -> Iterator[None]:
+        """Move the bar as the block answers some cases, up to their ``progress``."""
+        if (bar := self._bar) is None:
+            yield
+            return
+        start, end = bar.n, part.progress or 0
+        bar.bar_format = _SHAPE_FOR_A_PIPE if part.progress is None else _SHAPE
+
+        def advance(done: float, total: float) -> None:
+            bar.update(max(start + (end - start) * min(done / total, 1) - bar.n, 0))
+
+        with watching(advance):
+            yield
+        bar.set_postfix_str(f"{part.first_row + len(part):,} cases", refresh=False)
+        advance(1, 1)
+
+    def clear(self) -> None:
+        """Take the bar off the screen until it next moves."""
+        if self._bar is not None:
+            self._bar.clear()
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """Give a bar, which shows nothing unless standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield Progress(None)
+        return
+    from tqdm import tqdm
+
+    with tqdm(total=1, delay=_QUIET_SECONDS, leave=False, miniters=0, smoothing=0) as bar:
+        yield Progress(bar)

@@ -1,0 +1,84 @@
+"""Answering any number of cases in flat memory, and writing the answers in order."""
+
+import dataclasses
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+import numpy as np
+
+from bnjax.formats.cases import CaseBatch
+from bnjax.model.approximation import EXACT_METHODS
+from bnjax.model.results import Result
+from bnjax_service.cli import output
+from bnjax_service.cli.answers.report import Report
+from bnjax_service.cli.answers.states import SampleReport
+from bnjax_service.cli.answers.writing import writer
+from bnjax_service.cli.progress import progress_bar
+from bnjax_service.codec.statuses import ServerError
+
+_UNANSWERED = 3
+_NUMBERS_AT_ONCE = 1 << 23
+
+
+def score(
+    batches: Iterable[CaseBatch],
+    ask: Callable[[CaseBatch], Report[Result]],
+    width: int,
+    arguments: Namespace,
+) -> int:
+    """Write what ``ask`` reports, which is ``width`` numbers a case, and return the exit code."""
+    form, path = output.format_of(arguments), arguments.output
+    parts = _parts(batches, width)
+    first = list(islice(parts, 2))
+    is_numbered = sum(map(len, first)) > 1
+    count, failures, methods = 0, Counter[tuple[str, str]](), set[str]()
+    versions = set()
+    with writer(form, path) as write, progress_bar() as progress:
+        for part in chain(first, parts):
+            with progress.answering(part):
+                report = ask(part)
+            versions.add(report.result.content_hash)
+            if len(versions) > 1:
+                raise ServerError(f"the served model changed at row {part.first_row}; run again")
+            report.is_numbered = is_numbered
+            if output.is_terminal(path):
+                progress.clear()
+            write(report)
+            count += len(part)
+            failures += _failures(report.result)
+            # These have no place of their own for the label.
+            if form == "uai" or (isinstance(report, SampleReport) and form in ("csv", "parquet")):
+                methods.update(filter(None, report.result.method.split("+")))
+    if approximate := sorted(methods - set(EXACT_METHODS)):
+        print(
+            f"bnjax: the answers are approximate, by {' and '.join(approximate)}", file=sys.stderr
+        )
+    for (what, why), cases in failures.items():
+        print(f"bnjax: {what} in {cases:,} of {count:,} cases{why}", file=sys.stderr)
+    return _UNANSWERED if failures else 0
+
+
+def _parts(batches: Iterable[CaseBatch], width: int) -> Iterator[CaseBatch]:
+    """Cut batches until their answers are of a bounded size."""
+    # A power of two fills the engine's tiles.
+    step = 1 << max((_NUMBERS_AT_ONCE // max(width, 1)).bit_length() - 1, 0)
+    before = 0.0
+    for batch in batches:
+        for start in range(0, max(len(batch), 1), step):
+            part = batch[start : start + step]
+            if batch.progress is not None and start + step < len(batch):
+                share = before + (batch.progress - before) * (start + step) / len(batch)
+                part = dataclasses.replace(part, progress=share)
+            yield part
+        before = batch.progress or 0
+
+
+def _failures(result: Result) -> Counter[tuple[str, str]]:
+    failures = Counter({("the evidence is impossible", ""): int(np.sum(result.impossible))})
+    if result.diagnostics is not None:
+        problems = filter(None, result.diagnostics.problem)
+        failures.update(("the answer is unreliable", f": {problem}") for problem in problems)
+    return failures
