@@ -6,9 +6,11 @@ from typing import Any
 from google.protobuf.message import Message
 
 from bnjax.model import effort
+from bnjax_service.server import diagnosis
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call
 from bnjax_service.server.queries import PendingQuery
+from bnjax_service.v1 import diagnosis_pb2
 from bnjax_service.v1 import inference_pb2 as pb
 
 SERVICE_NAME = pb.DESCRIPTOR.services_by_name["InferenceService"].full_name
@@ -47,5 +49,9 @@ UNARY: dict[str, dict[str, tuple[type[Message], Handler]]] = {
         "DescribeModel": (pb.DescribeModelRequest, _describe_model),
         "Query": (pb.QueryRequest, _query),
         "Explain": (pb.ExplainRequest, _explain),
+    },
+    diagnosis.SERVICE_NAME: {
+        "Diagnose": (diagnosis_pb2.DiagnoseRequest, diagnosis.diagnose),
+        "Draw": (diagnosis_pb2.DrawRequest, diagnosis.draw),
     },
 }

@@ -1,0 +1,110 @@
+"""Diagnosis over gRPC, by name with a stock stub."""
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+import bnjax
+from bnjax_service.v1 import diagnosis_pb2 as pb
+from bnjax_service.v1.diagnosis_pb2_grpc import DiagnosisServiceStub
+
+DO = {"bronc": "no"}
+CASES = [
+    {"dysp": "yes", "xray": bnjax.Likelihood([4, 1]), "asia": {"yes"}},
+    {"tub": "yes", "smoke": "no", "either": "no"},
+    {},
+]
+NAMED = [
+    {
+        "evidence": {"dysp": "yes"},
+        "likelihoods": {"xray": {"weights": [4, 1]}},
+        "one_of": {"asia": {"states": ["yes"]}},
+    },
+    {"evidence": CASES[1]},
+    {},
+]
+REQUEST = {"model": "asia", "cases": NAMED, "interventions": DO}
+
+
+@pytest.fixture
+def diagnose(channel):
+    call = DiagnosisServiceStub(channel).Diagnose
+    return lambda **fields: call(ParseDict(REQUEST | fields, pb.DiagnoseRequest()))
+
+
+def test_information(diagnose, engines):
+    costs = {"xray": 100, "smoke": 1, "dysp": 2}
+    expected = engines["asia"].information("lung", CASES, costs=costs, do=DO)
+    reply = diagnose(information={"target": "lung", "costs": costs})
+    first, impossible, _ = reply.results
+    assert [list(case.information.ranking) for case in reply.results] == expected.ranking
+    assert first.information.bits == [expected[v][0] for v in ("smoke", "xray")]
+    assert first.information.per_cost == [expected.per_cost[v][0] for v in ("smoke", "xray")]
+    assert first.information.entropy == expected.entropy[0]
+    assert MessageToDict(impossible) == {"status": "STATUS_IMPOSSIBLE", "logEvidence": "-Infinity"}
+    assert (reply.target.states, len(reply.content_hash)) == (["yes", "no"], 64)
+
+
+def test_why(diagnose, engines):
+    expected = engines["asia"].why("lung", CASES, do=DO)
+    first, _, blank = (case.why for case in diagnose(why={"target": "lung"}).results)
+    assert (first.posterior, first.conflict) == (list(expected.posterior[0]), expected.conflict[0])
+    assert [(f.variable, f.without, f.surprise) for f in first.findings] == [
+        (v, list(expected.without[v][0]), expected.surprise[v][0]) for v in expected.ranking[0]
+    ]
+    assert (len(first.findings), len(blank.findings)) == (3, 0)
+
+
+def test_contradiction(diagnose):
+    results = diagnose(contradiction={}).results
+    assert [case.contradiction.variables for case in results] == [[], ["tub", "either"], []]
+
+
+def test_sensitivity(diagnose, engines):
+    expected = engines["asia"].sensitivity("lung", "yes", CASES, do=DO)
+    asked = {"target": "lung", "state": "yes"}
+    whole = diagnose(sensitivity=asked, variables=["either"]).results[0].sensitivity
+    assert (list(whole.tables), whole.probability) == (
+        ["either"],
+        pytest.approx(expected.probability[0]),
+    )
+    np.testing.assert_allclose(whole.tables["either"].values, expected["either"][0].ravel())
+    entries = diagnose(sensitivity=asked | {"top": 3}).results[0].sensitivity.entries
+    found = [(e.variable, e.state, dict(e.given), e.derivative) for e in entries]
+    assert found == expected.top(3)[0]
+
+
+def test_draw(channel, engines):
+    request = ParseDict(REQUEST | {"variables": ["lung"], "radius": 0}, pb.DrawRequest())
+    pictures = DiagnosisServiceStub(channel).Draw(request).pictures
+    assert pictures == engines["asia"].draw(CASES, "lung", radius=0, do=DO)
+
+
+@pytest.mark.parametrize(
+    ("fields", "code", "message"),
+    [
+        ({}, "INVALID_ARGUMENT", "ask one of information, why"),
+        ({"why": {}}, "INVALID_ARGUMENT", "unknown variable ''"),
+        ({"why": {"target": "lung"}, "model": "asai"}, "NOT_FOUND", "did you mean 'asia'"),
+        ({"contradiction": {}, "variables": ["tub"]}, "INVALID_ARGUMENT", "takes no variables"),
+        ({"information": {"target": "tub", "costs": {"xray": -1}}}, "INVALID_ARGUMENT", "positive"),
+        (
+            {"contradiction": {}, "interventions": {"tub": "no"}, "first_case": 7},
+            "INVALID_ARGUMENT",
+            "row 8: 'tub' is set by do",
+        ),
+    ],
+)
+def test_refusals(diagnose, fields, code, message):
+    with pytest.raises(grpc.RpcError) as refusal:
+        diagnose(**fields)
+    assert refusal.value.code().name == code
+    assert message in refusal.value.details()
+
+
+def test_a_reply_past_the_limit_is_refused(start, engines):
+    server = start({"asia": engines["asia"]}, max_reply_bytes=1000)
+    with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as refusal:
+        DiagnosisServiceStub(channel).Draw(pb.DrawRequest(model="asia"))
+    assert "the limit is 1,000" in refusal.value.details()
