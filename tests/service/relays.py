@@ -6,20 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from bnjax_service.v1 import inference_pb2 as pb
-from bnjax_service.v1.inference_pb2_grpc import (
-    InferenceServiceServicer,
-    InferenceServiceStub,
-    add_InferenceServiceServicer_to_server,
-)
+from bnjax_service.client.replicas import Stub
+from bnjax_service.v1 import diagnosis_pb2_grpc as diagnosis
+from bnjax_service.v1 import inference_pb2_grpc as inference
 
 
-class Relay(InferenceServiceServicer):
-    """Attributes:
-    cases: How many cases each query had.
-    faults: Functions of a call's context. Each query takes one, and runs it where it would
-        send its last message.
-    versions: If there are any, each message takes its content hash from here. The last stays.
+class Relay(inference.InferenceServiceServicer, diagnosis.DiagnosisServiceServicer):
+    """One replica.
+
+    Attributes:
+        cases: How many cases each query had.
+        faults: Functions of a call's context. Each query takes one, and runs it where it would
+            send its last message.
+        versions: If there are any, each message takes its hash from here. The last stays.
     """
 
     def __init__(self, stub):
@@ -30,31 +29,44 @@ class Relay(InferenceServiceServicer):
         return self._stub.DescribeModel(request)
 
     def Query(self, request, context):
-        self.cases.append(request.packed_cases.count)
-        self._fail(context)
-        return self._stamped(self._stub.Query(request))
+        return self._unary(self._stub.Query, request, context)
+
+    def Diagnose(self, request, context):
+        return self._unary(self._stub.Diagnose, request, context)
 
     def QueryStream(self, requests, context):
         requests = list(requests)
         self.cases.append(sum(request.query.packed_cases.count for request in requests))
-        try:
+        with _passing_errors(context):
             replies = list(self._stub.QueryStream(iter(requests)))
-        except grpc.RpcError as error:
-            context.abort(error.code(), error.details())
         for reply in replies:
             if reply is replies[-1]:
                 self._fail(context)
             self._stamped(reply.answer)
             yield reply
 
+    def _unary(self, rpc, request, context):
+        self.cases.append(request.packed_cases.count)
+        self._fail(context)
+        with _passing_errors(context):
+            return self._stamped(rpc(request))
+
     def _fail(self, context):
         if self.faults:
             self.faults.pop(0)(context)
 
-    def _stamped(self, reply: pb.QueryResponse):
+    def _stamped(self, reply):
         if self.versions:
             reply.content_hash = self.versions.pop(0) if self.versions[1:] else self.versions[0]
         return reply
+
+
+@contextlib.contextmanager
+def _passing_errors(context):
+    try:
+        yield
+    except grpc.RpcError as error:
+        context.abort(error.code(), error.details())
 
 
 class Hold:
@@ -81,8 +93,9 @@ def abort(code, **trailers):
 def relaying(upstream, host="127.0.0.1", port=0):
     unlimited = [("grpc.max_receive_message_length", -1)]
     with grpc.insecure_channel(upstream, unlimited) as channel, ThreadPoolExecutor(8) as threads:
-        relay, server = Relay(InferenceServiceStub(channel)), grpc.server(threads)
-        add_InferenceServiceServicer_to_server(relay, server)
+        relay, server = Relay(Stub(channel)), grpc.server(threads)
+        inference.add_InferenceServiceServicer_to_server(relay, server)
+        diagnosis.add_DiagnosisServiceServicer_to_server(relay, server)
         relay.port = server.add_insecure_port(f"{host}:{port}")
         relay.address = f"{host}:{relay.port}"
         server.start()

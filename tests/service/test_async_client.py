@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 import bnjax
 from bnjax_service import AsyncClient, AsyncRemoteModel, Client, RemoteModel, ServerError
-from bnjax_service.client import asynchronous, batch
+from bnjax_service.client import asynchronous
 from tests.service.relays import Hold, relaying
 
 
@@ -45,10 +45,10 @@ def test_concurrent_queries_get_their_own_answers(address, engines, client):
     np.testing.assert_allclose(asyncio.run(ask()), expected, rtol=0, atol=1e-14)
 
 
-@pytest.mark.parametrize("limit", [None, "_UNARY_BYTES", "_PART_CELLS"])
+@pytest.mark.parametrize("limit", [None, "exchanges._UNARY_BYTES", "batch._PART_CELLS"])
 def test_cancelling_a_task_ends_its_call(address, monkeypatch, limit):
     if limit:
-        monkeypatch.setattr(batch, limit, 1)
+        monkeypatch.setattr(f"bnjax_service.client.{limit}", 1)
 
     async def ask(relays, hold):
         async with AsyncClient([relay.address for relay in relays]) as client:

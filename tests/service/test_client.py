@@ -36,8 +36,8 @@ def test_reassembles_cases_that_were_split_by_variable(client, engines, monkeypa
 @pytest.mark.parametrize("is_streamed", [False, True])
 def test_every_query_mirrors_the_engine(client, engines, monkeypatch, is_streamed):
     if is_streamed:
-        monkeypatch.setattr("bnjax_service.client.batch._UNARY_BYTES", 0)
-        monkeypatch.setattr("bnjax_service.client.batch._REQUEST_CASES", 7)
+        monkeypatch.setattr("bnjax_service.client.exchanges._UNARY_BYTES", 0)
+        monkeypatch.setattr("bnjax_service.client.exchanges._REQUEST_CASES", 7)
         monkeypatch.setattr(queries, "_PIECE_BYTES", 24)
     models, do = (client.model("asia"), engines["asia"]), {"smoke": "yes"}
     cases = [*mixed_cases(engines["asia"].network, 0, 20, do), {"tub": "yes", "either": "no"}]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Self
 
+import grpc
+
 from bnjax.errors import InvalidQuery
 from bnjax.model.names import quote
 from bnjax_service.client.call import Call, checked_timeout
@@ -41,7 +43,9 @@ class Client:
             raise InvalidQuery(f"tls must be True or a Tls, such as Tls(ca=...), not {quote(tls)}")
         self.address = address
         self.timeout = checked_timeout(timeout)
-        self._replicas = Replicas(_listed(address), retries, Tls() if tls is True else tls or None)
+        tls = Tls() if tls is True else tls
+        connect = tls.connector() if tls else grpc.insecure_channel
+        self._replicas = Replicas(_listed(address), retries, connect)
 
     def models(self) -> list[str]:
         """Return the names of the models that the server answers for."""

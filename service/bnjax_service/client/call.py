@@ -28,7 +28,7 @@ class Call:
 
     Attributes:
         is_cancellable: Whether another thread may cancel it, which makes a unary RPC dearer.
-        content_hash: The version of the model that has answered so far.
+        content_hash: The version of the model that has answered.
     """
 
     def __init__(self, timeout: float | None, *, is_cancellable: bool = False) -> None:
@@ -60,6 +60,14 @@ class Call:
         """Raise `ServerError` if the call has been cancelled."""
         if self._cancelled.is_set():
             raise ServerError("the call was cancelled", StatusCode.CANCELLED)
+
+    def send(self, rpc: Any, request: object) -> Any:
+        """Return the reply of a stub's unary method."""
+        if not self.is_cancellable:
+            return rpc(request, timeout=self.seconds_left)
+        reply = rpc.future(request, timeout=self.seconds_left)
+        with self.owning(reply):
+            return reply.result()
 
     def pause(self, seconds: float) -> bool:
         """Wait, and return true; or return false at once if the deadline would pass."""

@@ -8,30 +8,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from bnjax.model.answerer import Answerer
 from bnjax.model.cases import Cases
+from bnjax.model.diagnoser import Diagnoser
 from bnjax.model.domain import Domain
 from bnjax.model.explanation import Explanation
+from bnjax.model.inquiries import Inquiry
 from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.questions import Answer, Question
 from bnjax.model.results import Result
-from bnjax_service.client.batch import Batch, VersionsMixed
+from bnjax_service.client.batch import Batch
 from bnjax_service.client.call import Call, checked_timeout
+from bnjax_service.client.exchanges import Exchanges
 from bnjax_service.client.replicas import Replicas
 from bnjax_service.codec.models import read_explanation
-from bnjax_service.codec.packed import pack_cases
-from bnjax_service.codec.questions import write_question
 from bnjax_service.v1 import inference_pb2 as pb
 
 # The remote and asyncio models get their queries from this list, and so spell none of them out.
 QUERIES = tuple(
     name
-    for name, _ in inspect.getmembers(Answerer, inspect.isfunction)
-    if not name.startswith("_") and name not in Answerer.__abstractmethods__
+    for name, _ in inspect.getmembers(Diagnoser, inspect.isfunction)
+    if not name.startswith("_") and name not in Diagnoser.__abstractmethods__
 )
+# A diagnosis asks about each state of its target or each finding, so takes at least these.
+_DIAGNOSIS_PASSES = 2
 
 
-class RemoteModel(Answerer):
+class RemoteModel(Diagnoser):
     """A model on a server, with the ``variables`` and ``states`` of a network.
 
     Attributes:
@@ -53,9 +55,11 @@ class RemoteModel(Answerer):
         self.content_hash = description.content_hash
         self.timeout = timeout
         parents = {v.name: tuple(v.parents) for v in description.variables}
-        self.graph = None if description.undirected else NetworkGraph(self.domain, parents)
+        noisy = frozenset(v.name for v in description.variables if v.noisy)
+        graph = NetworkGraph(self.domain, parents, noisy=noisy)
+        self.graph = None if description.undirected else graph
         self._replicas = replicas
-        self._states_hash = description.states_hash
+        self._exchanges = Exchanges(name, self.domain, description.states_hash)
 
     def with_timeout(self, seconds: float | None) -> Self:
         """Return this model with another timeout. It makes no call."""
@@ -67,42 +71,27 @@ class RemoteModel(Answerer):
         """Answer a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
         dtype = self.encoder.dtype if question.task.gives_states else np.dtype(np.float64)
         answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
-        batch = Batch(
-            question,
-            cases,
-            answer,
-            lambda some, row: self._request(question, some, first_row + row),
-        )
-        call = Call.current(self.timeout)
-        _note_version(call, batch.fetch(self._replicas, call))
-        return answer
+        passes = question.most_samples if question.approximation else question.repeats
+        exchange = functools.partial(self._exchanges.query, question)
+        return self._fetch(Batch(cases, answer, first_row, passes, exchange))
+
+    def diagnosis(self, inquiry: Inquiry, cases: Cases, first_row: int = 0) -> Answer:
+        """Diagnose a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
+        answer = Answer.empty(cases.size, inquiry.columns, 1, np.dtype(np.float64))
+        exchange = functools.partial(self._exchanges.diagnosis, inquiry)
+        return self._fetch(Batch(cases, answer, first_row, _DIAGNOSIS_PASSES, exchange))
 
     def explanation(self, question: Question, cases: Cases, order: Sequence[int]) -> Explanation:
         """Explain the server's plan for a batch that ``encoder`` made."""
         names = [self.variables[position] for position in order]
-        request = pb.ExplainRequest(query=self._request(question, cases), order=names)
-        return read_explanation(self._ask("Explain", request))
-
-    def _ask(self, method: str, request: object) -> Any:
-        """Return the reply to one request, given the name of the service's method."""
+        request = pb.ExplainRequest(query=self._exchanges.request(question, cases), order=names)
         call = Call.current(self.timeout)
-        reply = self._replicas.unary(call, method, request)
-        if hasattr(reply, "content_hash"):
-            _note_version(call, reply.content_hash)
-        return reply
+        return read_explanation(self._replicas.unary(call, "Explain", request))
 
-    def _request(self, question: Question, cases: Cases, first_row: int = 0) -> pb.QueryRequest:
-        request = write_question(question, self.domain)
-        request.model, request.packed_cases.states_hash = self.name, self._states_hash
-        request.first_case = first_row
-        pack_cases(cases, self.domain, request.packed_cases)
-        return request
-
-
-def _note_version(call: Call, content_hash: str) -> None:
-    if call.content_hash not in (None, content_hash):
-        raise VersionsMixed
-    call.content_hash = content_hash
+    def _fetch(self, batch: Batch) -> Answer:
+        call = Call.current(self.timeout)
+        call.content_hash = batch.fetch(self._replicas, call)
+        return batch.answer
 
 
 def _as_one_call(query: Callable[..., Any]) -> Callable[..., Any]:

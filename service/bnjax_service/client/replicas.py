@@ -1,5 +1,6 @@
 """Connections to interchangeable servers: taking turns, failing over and trying again."""
 
+import contextlib
 import itertools
 import random
 import socket
@@ -10,8 +11,9 @@ import grpc
 from grpc import StatusCode
 
 from bnjax_service.client.call import Call
-from bnjax_service.client.tls import Tls
+from bnjax_service.client.tls import Connector
 from bnjax_service.codec.statuses import Overloaded, ServerError, error_of
+from bnjax_service.v1.diagnosis_pb2_grpc import DiagnosisServiceStub
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 
 _T = TypeVar("_T")
@@ -19,8 +21,6 @@ _T = TypeVar("_T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
-    # gRPC's default sends everything to the first address that a name has.
-    ("grpc.lb_policy_name", "round_robin"),
     # The defaults take 30 s to find a new replica, and up to 2 minutes to try one again.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -35,48 +35,67 @@ _OPTIONS = (
 )
 # A connection that breaks under a call can end it with any of these.
 _INTERRUPTED = (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.UNKNOWN)
-_TRANSIENT = (*_INTERRUPTED, StatusCode.ABORTED, StatusCode.RESOURCE_EXHAUSTED)
+
+
+class Stub(InferenceServiceStub, DiagnosisServiceStub):
+    """The methods of both services."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        InferenceServiceStub.__init__(self, channel)
+        DiagnosisServiceStub.__init__(self, channel)
 
 
 class _Target(NamedTuple):
     address: str
     channel: grpc.Channel
-    stub: InferenceServiceStub
+    stub: Stub
 
 
 class Replicas:
     """A channel for each address. Within one, gRPC takes turns over what its name resolves to."""
 
-    def __init__(self, addresses: Sequence[str], retries: int, tls: Tls | None) -> None:
-        self._retries = retries
-        self._targets = [_connect(address, tls) for address in addresses]
+    def __init__(
+        self,
+        addresses: Sequence[str],
+        retries: int,
+        connect: Connector,
+        policy: str = "round_robin",
+    ) -> None:
+        self._addresses, self._retries, self._connect = addresses, retries, connect
+        channels = [connect(a, [*_OPTIONS, ("grpc.lb_policy_name", policy)]) for a in addresses]
+        self._targets = [_Target(a, c, Stub(c)) for a, c in zip(addresses, channels, strict=True)]
         self._turns = itertools.count(random.randrange(len(addresses)))
+        self._offshoots: set[Replicas] = set()
         self._is_closed = False
 
     def count(self) -> int:
         """Return how many servers the addresses stand for now."""
-        return sum(_servers_at(target.address) for target in self._targets)
+        return sum(map(_servers_at, self._addresses))
 
     def close(self) -> None:
         """Close the connections, and end any running calls."""
         self._is_closed = True
         for target in self._targets:
             target.channel.close()
+        for offshoot in list(self._offshoots):
+            offshoot.close()
+
+    @contextlib.contextmanager
+    def one_for_each_address(self) -> Iterator["Replicas"]:
+        """Give new connections, each of which keeps to one server however many its name has."""
+        single = Replicas(self._addresses, self._retries, self._connect, "pick_first")
+        self._offshoots.add(single)
+        try:
+            yield single
+        finally:
+            self._offshoots.discard(single)
+            single.close()
 
     def unary(self, call: Call, method: str, request: object) -> Any:
-        """Return the reply to a request, given the name of the service's method."""
+        """Return the reply to a request, given the name of a service's method."""
+        return self.persist(call, lambda stub: call.send(getattr(stub, method), request))
 
-        def attempt(stub: InferenceServiceStub) -> Any:
-            rpc = getattr(stub, method)
-            if not call.is_cancellable:
-                return rpc(request, timeout=call.seconds_left)
-            reply = rpc.future(request, timeout=call.seconds_left)
-            with call.owning(reply):
-                return reply.result()
-
-        return self.persist(call, attempt)
-
-    def persist(self, call: Call, attempt: Callable[[InferenceServiceStub], _T]) -> _T:
+    def persist(self, call: Call, attempt: Callable[[Stub], _T]) -> _T:
         """Make an attempt on one server after another, while it fails for a passing reason.
 
         No RPC changes anything on a server, so each is safe to repeat.
@@ -91,10 +110,8 @@ class Replicas:
                 except grpc.RpcError as ended:
                     trailers: Any = ended.trailing_metadata()
                     error = error_of(ended.code(), ended.details() or "", address, trailers)
-                except ServerError as failed:
-                    error = failed
-                if not isinstance(error, ServerError) or error.code not in _TRANSIENT:
-                    raise error
+                    if ended.code() not in _INTERRUPTED and not isinstance(error, Overloaded):
+                        raise error from None
             if retry == self._retries or not call.pause(_pause_after(error, retry)):
                 break
         raise error
@@ -105,15 +122,6 @@ class Replicas:
         # In a fixed order, a dead replica's whole share would fall on the next one.
         others = [target for target in self._targets if target is not first]
         yield from random.sample(others, len(others))
-
-
-def _connect(address: str, tls: Tls | None) -> _Target:
-    if tls is None:
-        channel = grpc.insecure_channel(address, _OPTIONS)
-    else:
-        name = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-        channel = grpc.secure_channel(address, tls.credentials(), [*_OPTIONS, *name])
-    return _Target(address, channel, InferenceServiceStub(channel))
 
 
 def _servers_at(address: str) -> int:

@@ -2,13 +2,17 @@
 
 import contextlib
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 from bnjax.errors import InvalidQuery
+
+# Opens a channel, given an address and gRPC's options.
+Connector = Callable[[str, list[tuple[str, Any]]], grpc.Channel]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +31,7 @@ class Tls:
     key: str | Path | None = None
     server_name: str | None = None
 
-    def credentials(self) -> grpc.ChannelCredentials:
+    def connector(self) -> Connector:
         """Read the files, or raise `InvalidQuery`."""
         if (self.certificate is None) != (self.key is None):
             raise InvalidQuery("mutual TLS needs both a certificate and its key")
@@ -40,9 +44,11 @@ class Tls:
             with _reading(f"{self.certificate} and {self.key} as a PEM certificate and its key"):
                 checker.load_cert_chain(self.certificate, self.key, password="")
         files = (self.ca, self.key, self.certificate)
-        return grpc.ssl_channel_credentials(
+        credentials = grpc.ssl_channel_credentials(
             *(None if file is None else Path(file).read_bytes() for file in files)
         )
+        name = [("grpc.ssl_target_name_override", self.server_name)] if self.server_name else []
+        return lambda address, options: grpc.secure_channel(address, credentials, options + name)
 
 
 @contextlib.contextmanager

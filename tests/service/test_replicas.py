@@ -1,0 +1,273 @@
+"""The client's deadlines, retries and use of several servers."""
+
+import contextlib
+import hashlib
+import math
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from grpc import StatusCode
+
+import bnjax
+from benchmarks.workloads import draw_cases
+from bnjax_service import Client, Overloaded, ServerError
+from bnjax_service.client import batch, exchanges
+from bnjax_service.client import replicas as connections
+from tests.networks import bnlearn, network_path
+from tests.service.relays import Hold, abort, relaying
+
+ASIA = draw_cases(bnjax.example("asia"), 101, seed=0)
+OVERLOADED = abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="1")
+
+
+@pytest.fixture
+def relay(address):
+    with relaying(address) as relay:
+        yield relay
+
+
+@pytest.fixture
+def relays(address):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(relaying(address)) for _ in range(3)]
+
+
+@pytest.fixture
+def spread(relays):
+    with Client([relay.address for relay in relays]) as client:
+        yield client.model("asia")
+
+
+@pytest.fixture
+def small_parts(monkeypatch):
+    monkeypatch.setattr(batch, "_PART_CELLS", 80)
+    monkeypatch.setattr(exchanges, "_REQUEST_CASES", 16)
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(connections, "_FIRST_PAUSE", 0.001)
+
+
+def assert_close(remote, local):
+    np.testing.assert_allclose(remote.probabilities, local.probabilities, rtol=0, atol=1e-14)
+
+
+def test_calls_go_to_each_replica_in_turn(relays):
+    with Client(", ".join(relay.address for relay in relays)) as client:
+        model = client.model("asia")
+        for _ in range(6):
+            model.marginals(ASIA)
+    assert [relay.cases for relay in relays] == [[101, 101]] * 3
+
+
+@pytest.fixture
+def twins(address, monkeypatch):
+    """Two replicas under one name. gRPC always gives localhost both loopback addresses."""
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("there is no IPv6 loopback address")
+    both = [*socket.getaddrinfo("127.0.0.1", 0, type=1), *socket.getaddrinfo("::1", 0, type=1)]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: {"localhost": both}[host])
+    with (
+        relaying(address) as one,
+        relaying(address, "[::1]", one.port) as other,
+        Client(f"localhost:{one.port}") as client,
+    ):
+        model = client.model("asia")
+        assert any(model.marginals() and one.cases and other.cases for _ in range(1000))
+        yield model, one, other
+
+
+def test_one_name_for_several_replicas(twins, engines, monkeypatch):
+    model, one, other = twins
+    monkeypatch.setattr(batch, "_PART_CELLS", 80)
+    assert_close(model.marginals(ASIA), engines["asia"].marginals(ASIA))
+    assert {one.cases[-1], other.cases[-1]} == {50, 51}
+
+
+def test_a_split_batch_is_answered_as_if_whole(spread, relays, engines, small_parts):
+    engine = engines["asia"]
+    assert_close(spread.marginals(ASIA), engine.marginals(ASIA))
+    assert sorted(count for relay in relays for count in relay.cases) == [5, *[16] * 6]
+    assert all(relay.cases for relay in relays)
+    remote, local = (model.sample(9, ASIA, seed=5).indices for model in (spread, engine))
+    assert remote.tolist() == local.tolist()
+    assert spread.mpe(ASIA).indices.tolist() == engine.mpe(ASIA).indices.tolist()
+
+
+def test_an_error_in_a_part_names_the_first_bad_row_of_the_batch(spread, small_parts):
+    cases = [{"smoke": "no"} if row in (40, 90) else {} for row in range(101)]
+    with pytest.raises(bnjax.InvalidQuery, match="row 40: 'smoke' is set by do"):
+        spread.marginals(cases, do={"smoke": "yes"})
+
+
+def test_a_failed_part_ends_the_others(relays, monkeypatch):
+    monkeypatch.setattr(batch, "_PART_CELLS", 80)
+    hold = Hold()
+    turns = iter(
+        [hold, lambda context: hold.entered.wait(30) and abort(StatusCode.INTERNAL)(context)]
+    )
+    for relay in relays[:2]:
+        relay.faults = [lambda context: next(turns)(context)]
+    with Client([relay.address for relay in relays[:2]]) as client:
+        with pytest.raises(ServerError, match="INTERNAL"):
+            client.model("asia").marginals(ASIA)
+        assert hold.ended.wait(10)
+
+
+def test_replicas_with_different_versions_never_share_an_answer(spread, relays, small_parts):
+    for relay, version in zip(relays, "aab", strict=True):
+        relay.versions = [version]
+    result = spread.marginals(ASIA)
+    (whole,) = (relay for relay in relays if 101 in relay.cases)
+    assert result.content_hash == whole.versions[0]
+
+
+def test_a_stream_that_changes_version_is_asked_again(relay, small_parts, monkeypatch):
+    monkeypatch.setattr(exchanges, "_UNARY_BYTES", 0)
+    relay.versions = ["old", "new"]
+    with Client(relay.address) as client:
+        assert {best.content_hash for best in client.model("asia").top(2, ASIA)} == {"new"}
+        assert relay.cases == [101, 101]
+        relay.versions = list(map(str, range(1000)))
+        with pytest.raises(ServerError, match="kept changing"):
+            client.model("asia").marginals(ASIA)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_passing_failures_are_retried(relay, engines, small_parts, monkeypatch, is_streamed):
+    monkeypatch.setattr(exchanges, "_UNARY_BYTES", 0 if is_streamed else 1 << 20)
+    with Client(relay.address, retries=2) as client:
+        model = client.model("asia")
+        relay.faults = [OVERLOADED, abort(StatusCode.UNAVAILABLE)]
+        assert_close(model.marginals(ASIA), engines["asia"].marginals(ASIA))
+        relay.faults = [OVERLOADED] * 4
+        with pytest.raises(Overloaded):
+            model.marginals(ASIA)
+    assert len(relay.cases) == 6
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="-1"), bnjax.TooLarge),
+        (abort(StatusCode.FAILED_PRECONDITION), bnjax.InvalidQuery),
+        (abort(StatusCode.INTERNAL), ServerError),
+    ],
+)
+def test_lasting_failures_are_not(spread, relays, fault, error):
+    for relay in relays:
+        relay.faults = [fault]
+    with pytest.raises(error, match="as ordered"):
+        spread.marginals()
+    assert sum(len(relay.cases) for relay in relays) == 1
+
+
+def test_another_replica_is_tried_before_any_retry(relays):
+    relays[0].faults, relays[1].faults = [OVERLOADED] * 9, [abort(StatusCode.UNAVAILABLE)] * 9
+    with Client([relay.address for relay in relays], retries=0) as client:
+        model = client.model("asia")
+        assert [model.marginals().status for _ in range(3)] == ["ok"] * 3
+    assert len(relays[2].cases) == 3
+
+
+def test_the_servers_pushback_is_kept_unless_the_deadline_comes_first(relay):
+    with Client(relay.address) as client:
+        model = client.model("asia")
+        relay.faults = [abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="200")]
+        start = time.monotonic()
+        model.marginals()
+        assert time.monotonic() - start >= 0.2
+        relay.faults = [abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="30000")]
+        with pytest.raises(Overloaded):
+            model.with_timeout(20).marginals()
+
+
+def test_retries_share_one_deadline(relay):
+    left = []
+
+    def slow_failure(context):
+        left.append(context.time_remaining())
+        time.sleep(0.2)
+        OVERLOADED(context)
+
+    relay.faults = [slow_failure] * 2
+    with Client(relay.address, timeout=5) as client:
+        model = client.model("asia")
+        model.marginals()
+        assert left[1] < left[0] - 0.1 < 5
+        relay.faults = [Hold()]
+        with pytest.raises(ServerError) as raised:
+            model.with_timeout(0.1).marginals()
+        assert (raised.value.code, model.timeout) == (StatusCode.DEADLINE_EXCEEDED, 5)
+
+
+def test_closing_ends_running_calls(relay):
+    relay.faults = [hold := Hold()]
+    with ThreadPoolExecutor(1) as thread, Client(relay.address) as client:
+        running = thread.submit(client.model("asia").marginals)
+        assert hold.entered.wait(30)
+    with pytest.raises(ServerError, match="closed"):
+        running.result()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"address": []},
+        {"address": "127.0.0.1:1,"},
+        {"address": ("127.0.0.1", 50051)},
+        {"timeout": 0},
+        {"timeout": math.nan},
+        {"timeout": "5"},
+        {"retries": -1},
+        {"tls": "ca.pem"},
+    ],
+)
+def test_bad_options(options):
+    with pytest.raises(bnjax.InvalidQuery, match=", not "):
+        Client(**options)
+
+
+def test_no_answer_is_lost_or_wrong_when_a_replica_is_killed_under_load(engines, monkeypatch):
+    monkeypatch.setattr(batch, "_PART_CELLS", 37 * 300)
+    cases, path = draw_cases(bnlearn("alarm"), 1000, seed=1), network_path("alarm")
+    expected = engines["alarm"].marginals(cases).probabilities
+    digest, answered = hashlib.sha256(path.read_bytes()).hexdigest(), threading.Semaphore(0)
+    failures, error_of = [], connections.error_of
+    monkeypatch.setattr(connections, "error_of", lambda *a: failures.append(a[2]) or error_of(*a))
+
+    def ask(model, caller):
+        for turn in range(40):
+            rows = slice(None) if turn % 4 == caller % 4 else slice(caller * turn, None, 1000)
+            result = model.marginals(cases[rows])
+            np.testing.assert_allclose(result.probabilities, expected[rows], rtol=0, atol=1e-14)
+            assert result.content_hash == digest
+            answered.release()
+
+    command = [sys.executable, "-m", "bnjax_service", "serve", path, "--port", "0"]
+    with contextlib.ExitStack() as stack:
+        servers = []
+        for _ in range(2):
+            server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            servers.append(stack.enter_context(server))
+            stack.callback(server.kill)
+        lines = [next(line for line in server.stderr if "serving" in line) for server in servers]
+        addresses = [line.split()[-1] for line in lines]
+        model = stack.enter_context(Client(addresses, timeout=60)).model("alarm")
+        threads = stack.enter_context(ThreadPoolExecutor(8))
+        callers = [threads.submit(ask, model, caller) for caller in range(8)]
+        has_begun = all(answered.acquire(timeout=60) for _ in range(100))
+        servers[0].kill()
+        for caller in callers:
+            caller.result()
+    assert has_begun
+    assert set(failures) == {addresses[0]}
