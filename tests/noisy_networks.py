@@ -3,7 +3,7 @@
 import numpy as np
 
 import bnjax
-from bnjax.model.noisy import NoisyMax, NoisyOr
+from bnjax import NoisyMax, NoisyOr
 
 
 def causes_of(count, prior=0.01, strength=0.5, leak=0.0):

@@ -25,6 +25,7 @@ _FIELDS = frozenset(
     {"kind", "discrete", "states", "statetitles", "levels", "numstates", "parents", "delays"}
     | {"probs", "functable", "equation"}
 )
+_REAL = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
 _PUNCTUATION = str.maketrans("(),", "   ")
 # What is left of 1 after taking away a row that already sums to it.
 _ROUNDING = 1e-14
@@ -112,7 +113,7 @@ def _function(fields: _Fields, family: Family) -> NDArray[np.float64]:
     known = {text: i for i, state in enumerate(states) for text in (f"#{i}", f'"{state}"', state)}
 
     def state_of(word: str) -> int | None:
-        if word in known or not re.fullmatch(r"[-+]?\d*+\.?\d++(?:e[-+]?\d++)?", word):
+        if word in known or not _REAL.fullmatch(word):
             return known.get(word)
         value = float(word)
         if _is_continuous(fields):

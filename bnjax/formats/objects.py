@@ -66,5 +66,5 @@ def from_pyagrum(model: Any) -> Network:
                 f"the table of {quote(name)} is past the limit of {MAX_TABLE_ENTRIES:,} entries; "
                 "give it as a NoisyOr"
             )
-        tables[name] = cpt.toarray()
+        tables[name] = cpt[{}]  # For an aggregator, toarray gives uninitialised memory.
     return Network(states, parents, tables)

@@ -7,6 +7,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from bs4 import UnicodeDammit
 
@@ -27,7 +28,8 @@ def bytes_of(
     Failures, and the block's errors of this ``kind``, name it.
     """
     try:
-        with io.BufferedReader(io.FileIO(path) if data is None else io.BytesIO(data)) as file:
+        source: Any = io.FileIO(path) if data is None else io.BytesIO(data)
+        with io.BufferedReader(source) as file:
             yield file, gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
     except kind as error:
         raise kind(f"{path}: {error}") from None

@@ -6,6 +6,7 @@ network has another order, we write that in a property, so that it reads back eq
 
 import graphlib
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
@@ -27,11 +28,13 @@ from bnjax.model.noisy import NoisyMax
 from bnjax.model.noisy_table import NoisyTable
 
 _ORDER_PROPERTY = "bnjax_order"
+_AGRUM = re.compile(r"aGrUM (\d{1,9})\.(\d{1,9})")
+_LAST_CHECKED_AGRUM = (3, 3)
 
 
 def read_xdsl(root: Element) -> Network:
     """Return the network in a ``smile`` element, or raise `InvalidNetwork`."""
-    draft = Draft()
+    draft, agrum = Draft(), _agrum_version(root)
     for node in root.iterfind("nodes/*"):
         name = node.get("id", "").strip()
         if "dynamic" in node.attrib:
@@ -42,6 +45,13 @@ def read_xdsl(root: Element) -> Network:
         states = enumerate(node.findall("state"))
         draft.declare(name, [state.get("id", "").strip() or f"State{i}" for i, state in states])
         parents = text_in(node, "parents", quote(name), required=False).split()
+        if agrum and len(parents) > 1:
+            if agrum > _LAST_CHECKED_AGRUM:
+                raise InvalidNetwork(
+                    f"the table of {quote(name)} is ambiguous: pyAgrum has written XDSL with the "
+                    "parents swapped, and this version may or may not. Save it as BIF or NET"
+                )
+            parents.reverse()  # Against the format, it has the first parent vary fastest.
         draft.define(name, parents, partial(_table, node), is_noisy=node.tag == "noisymax")
     if root.find("dynamic") is not None:
         raise InvalidNetwork("has a <dynamic> block, and temporal models are not supported")
@@ -62,6 +72,14 @@ def write_xdsl(network: Network) -> Iterator[str]:
     for name in network.variables:
         yield from _node_lines(network, name)
     yield "  </nodes>\n</smile>"
+
+
+def _agrum_version(root: Element) -> tuple[int, ...] | None:
+    """Return the version of pyAgrum that saved a file last, if it was pyAgrum."""
+    for genie in root.iterfind("extensions/genie"):
+        if found := _AGRUM.match(genie.get("app", "")):
+            return tuple(map(int, found.groups()))
+    return None
 
 
 def _table(node: Element, family: Family) -> NDArray[np.float64] | NoisyMax:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import bnjax
-from bnjax.model.noisy import NoisyMax, NoisyOr
+from bnjax import NoisyMax, NoisyOr
 from tests.noisy_networks import causes_of, graded, plain
 
 
