@@ -105,15 +105,7 @@ class Engine(Diagnoser):
         router, batch = self._intervened(question, cases, first_row)
         job = Job(router, question, self._positions(question.targets), first_row)
         answer = answer_by_method(job, batch)
-        if question.approximation is not None:
-            return answer
-        logs = answer.logs
-        if logs.max(initial=-1) > -1e-6 and router.structure.is_directed and not cases.weights:
-            # Rounding must not take a probability above 1, or P(e) off 1 where nothing is observed.
-            logs[logs > 0] = 0
-            if question.task is not Task.MAP:
-                logs[cases.states.max(axis=1) < 0] = 0
-        return answer
+        return answer if question.approximation else self._tidied(answer, question, cases)
 
     def explanation(self, question: Question, cases: Cases, order: Sequence[int]) -> Explanation:
         """Explain the plan tailored to a batch that ``encoder`` made."""
@@ -127,7 +119,8 @@ class Engine(Diagnoser):
     def diagnosis(self, inquiry: Inquiry, cases: Cases, first_row: int = 0) -> Answer:
         """Diagnose a batch that ``encoder`` made. ``first_row`` is its place in a longer one."""
         router, batch = self._intervened(inquiry.question, cases, first_row)
-        return diagnose(Study(self.network, router, inquiry, batch))
+        answer = diagnose(Study(self.network, router, inquiry, batch))
+        return self._tidied(answer, inquiry.question, cases)
 
     def differentiable(self, *, do: Interventions = None) -> LogEvidence:
         """Return ln P(evidence) as a pure JAX function of tables and evidence."""
@@ -137,6 +130,15 @@ class Engine(Diagnoser):
     def _repr_svg_(self) -> str | None:
         """Have a notebook show the network with its prior probabilities, if it is small."""
         return str(self.draw()) if self.graph and is_drawable(self.graph) else None
+
+    def _tidied(self, answer: Answer, question: Question, cases: Cases) -> Answer:
+        """Rounding must not take a probability above 1, or P(e) off 1 where nothing is observed."""
+        logs = answer.logs
+        if logs.max(initial=-1) > -1e-6 and self.graph is not None and not cases.weights:
+            logs[logs > 0] = 0
+            if question.task is not Task.MAP:
+                logs[cases.states.max(axis=1) < 0] = 0
+        return answer
 
     def _intervened(self, question: Question, cases: Cases, first_row: int) -> tuple[Router, Cases]:
         """Return the router with the set variables cut loose, and cases that observe them."""

@@ -105,6 +105,6 @@ def test_refusals(diagnose, fields, code, message):
 
 def test_a_reply_past_the_limit_is_refused(start, engines):
     server = start({"asia": engines["asia"]}, max_reply_bytes=1000)
-    with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as refusal:
-        DiagnosisServiceStub(channel).Draw(pb.DrawRequest(model="asia"))
+    with pytest.raises(grpc.RpcError) as refusal:
+        DiagnosisServiceStub(server.channel).Draw(pb.DrawRequest(model="asia"))
     assert "the limit is 1,000" in refusal.value.details()

@@ -12,10 +12,11 @@ MOST_VARIABLES = 100
 MOST_ARCS = 200
 
 
-def is_drawable(graph: NetworkGraph) -> bool:
-    """Return whether a picture can hold the whole network."""
-    arcs = sum(map(len, graph.parents.values()))
-    return len(graph.variables) <= MOST_VARIABLES and arcs <= MOST_ARCS
+def is_drawable(graph: NetworkGraph, variables: Iterable[str] | None = None) -> bool:
+    """Return whether a picture can hold some variables, or else the whole network."""
+    shown = set(graph.variables if variables is None else variables)
+    arcs = sum(len(shown.intersection(graph.parents[name])) for name in shown)
+    return 0 < len(shown) <= MOST_VARIABLES and arcs <= MOST_ARCS
 
 
 def neighbourhood(
