@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.model.domain import Domain, ordered_names
+from bnjax.model.drawing import is_drawable, picture_of
 from bnjax.model.factor import Factor
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.network_graph import NetworkGraph
@@ -107,6 +108,10 @@ class Network(NetworkGraph, Saveable):
             {v: changed[v][0] if v in changed else self.parents[v] for v in kept},
             {v: changed[v][1] if v in changed else self.tables[v] for v in kept},
         )
+
+    def _repr_svg_(self) -> str | None:
+        """Have a notebook show the arcs and states, if the network is small."""
+        return str(picture_of(self, self.variables)) if is_drawable(self) else None
 
     def __eq__(self, other: object) -> bool:
         return (

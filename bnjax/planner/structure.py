@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,19 @@ from bnjax.model.network import Network
 from bnjax.model.noisy_table import NoisyTable
 
 _SMALLEST_SCALED = 1e-300
-# Up to this size, a noisy table is quicker to use whole than as a chain.
+# A few narrow noisy tables are quicker whole. Many need chains, which fall apart when absent.
 _MOST_EXPANDED = 256
+_MOST_EXPANDED_TABLES = 8
 
 _Factor = tuple[tuple[int, ...], NDArray[np.float64]]
+
+
+class Chain(NamedTuple):
+    """A noisy variable, its state that means absent, and its helpers."""
+
+    variable: int
+    absent: int
+    helpers: slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +39,14 @@ class Structure:
 
     The model's own variables come first. *Helpers* follow, which split each wide noisy table
     into a chain: its leak, and then the effect so far after each parent but the last. Each has a
-    proper conditional table, and none is ever observed or asked for.
+    proper conditional table, and none is ever asked for.
 
     Attributes:
         is_directed: Whether table ``i`` is the conditional table of variable ``i``.
         is_bounded: Whether every contraction of the tables, and every derivative, is at most 1.
         log_scale: The logarithm of what the tables were divided by to make that so.
-        helper_owners: For each helper, the variable whose chain it is in.
+        helpers: How many variables are helpers.
+        chains: The chains that still end in their variables.
     """
 
     sizes: tuple[int, ...]
@@ -44,7 +55,8 @@ class Structure:
     is_directed: bool
     is_bounded: bool = True
     log_scale: float = 0.0
-    helper_owners: tuple[int, ...] = ()
+    helpers: int = 0
+    chains: tuple[Chain, ...] = ()
 
     @classmethod
     def of(cls, model: Network | MarkovNetwork) -> "Structure":
@@ -65,24 +77,26 @@ class Structure:
         positions, sizes = network.domain.positions, network.domain.sizes
         own: list[_Factor] = []
         helpers: list[_Factor] = []
-        owners: list[int] = []
+        chains, chained = [], _chained(network)
         for variable, (name, table) in enumerate(network.tables.items()):
             parents = [positions[parent] for parent in network.parents[name]]
-            if isinstance(table, NoisyTable) and _needs_chain(table):
-                *links, last = _chain(table, parents, variable, len(sizes) + len(helpers))
+            if isinstance(table, NoisyTable) and name in chained:
+                first = len(sizes) + len(helpers)
+                *links, last = _links(table, parents, variable, first)
                 own.append(last)
                 helpers += links
-                owners += [variable] * len(links)
+                absent = table.severities.index(0)
+                chains.append(Chain(variable, absent, slice(first, first + len(links))))
             else:
                 own.append(((*parents, variable), np.asarray(table)))
         axes, tables = zip(*own, *helpers, strict=True)
-        sizes += tuple(sizes[owner] for owner in owners)
-        return cls(sizes, axes, tables, True, helper_owners=tuple(owners))
+        sizes += tuple(table.shape[-1] for _, table in helpers)
+        return cls(sizes, axes, tables, True, helpers=len(helpers), chains=tuple(chains))
 
     @property
     def variables(self) -> int:
         """How many variables are the model's own."""
-        return len(self.sizes) - len(self.helper_owners)
+        return len(self.sizes) - self.helpers
 
     def padded(self, cases: Cases) -> Cases:
         """Return cases with an unobserved column for each helper."""
@@ -90,6 +104,18 @@ class Structure:
             return cases
         states = np.full((cases.size, len(self.sizes)), UNOBSERVED, cases.states.dtype)
         states[:, : self.variables] = cases.states
+        return cases._replace(states=states)
+
+    def settled(self, cases: Cases) -> Cases:
+        """Return padded cases that also observe the helpers of each effect that is absent.
+
+        That adds nothing to the evidence, but lets a plan see that it does not link the causes.
+        """
+        if not self.chains:
+            return cases
+        states = cases.states.copy()
+        for variable, absent, helpers in self.chains:
+            states[states[:, variable] == absent, helpers] = absent
         return cases._replace(states=states)
 
     @cached_property
@@ -102,7 +128,8 @@ class Structure:
         axes, tables = list(self.axes), list(self.tables)
         for variable in variables:
             axes[variable], tables[variable] = (variable,), np.ones(self.sizes[variable])
-        return replace(self, axes=tuple(axes), tables=tuple(tables))
+        chains = tuple(chain for chain in self.chains if chain.variable not in variables)
+        return replace(self, axes=tuple(axes), tables=tuple(tables), chains=chains)
 
     def _bounded(self) -> "Structure":
         """Scale each factor to sum to at most 1 over the variables that no earlier one has.
@@ -124,15 +151,22 @@ class Structure:
         return replace(self, tables=tuple(tables), log_scale=math.fsum(logs))
 
 
-def _needs_chain(table: NoisyTable) -> bool:
-    """Return whether a table is too wide to expand, or would underflow."""
-    if table.size > _MOST_EXPANDED:
-        return True
+def _chained(network: Network) -> set[str]:
+    """Return the noisy variables whose tables are not to be expanded."""
+    tables = {v: table for v in network.noisy if isinstance(table := network.tables[v], NoisyTable)}
+    narrow = {v for v, table in tables.items() if _is_narrow(table)}
+    if len(narrow) > _MOST_EXPANDED_TABLES:
+        narrow = {v for v in narrow if len(network.parents[v]) < 2}
+    return tables.keys() - narrow
+
+
+def _is_narrow(table: NoisyTable) -> bool:
+    """Return whether a table is small when expanded, with no entry that underflows."""
     least = (float(part[part > 0].min()) for part in (table.leak, *table.effects))
-    return math.prod(least) < _SMALLEST_SCALED
+    return table.size <= _MOST_EXPANDED and math.prod(least) >= _SMALLEST_SCALED
 
 
-def _chain(table: NoisyTable, parents: list[int], variable: int, first: int) -> list[_Factor]:
+def _links(table: NoisyTable, parents: list[int], variable: int, first: int) -> list[_Factor]:
     """Return the tables of the helpers from ``first`` on, and then the variable's."""
     links = [*range(first, first + len(parents)), variable]
     # Chains that share causes make small cliques only if they take those causes in one order.
