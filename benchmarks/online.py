@@ -15,6 +15,7 @@ import uvloop
 
 import bnjax
 from benchmarks import parts
+from benchmarks.reporting import header, ms, row
 from benchmarks.servers import SERVICE, Running, bnjax_server, echo_server
 from benchmarks.workloads import by_name, draw_cases, network_path
 from bnjax_service.codec.models import states_hash
@@ -29,7 +30,7 @@ _SECONDS = 0.7
 class _Round(NamedTuple):
     rate: float
     median: float
-    server_cpu: float
+    cpu: float
 
 
 def online(settings: parts.Settings) -> None:
@@ -51,19 +52,14 @@ def online(settings: parts.Settings) -> None:
         kinds = {"echo": (echo, named), "by name": (ours, named), "packed": (ours, packed)}
         rounds = uvloop.run(_compare(kinds, expected))
 
-    print(f"\nOne alarm case a call: medians of {_ROUNDS} rounds, taken in turn.\n")
-    print("| calls | one caller, ms | over echo | 64 callers, calls/s | of echo | server CPU, µs |")
-    print("| --- |" + " ---: |" * 5)
-    medians = {
-        key: _Round(*map(statistics.median, zip(*r, strict=True))) for key, r in rounds.items()
-    }
+    print(f"\nOne alarm case a call: medians of {_ROUNDS} rounds, taken in turn.")
+    header("calls", "one caller, ms", "over echo", "64 callers, a second", "of echo", "CPU, ms")
+    medians = {key: _Round(*np.median(each, axis=0)) for key, each in rounds.items()}
     for name in kinds:
         one, many = medians[name, 1], medians[name, _CALLERS]
-        print(
-            f"| {name} | {1e3 * one.median:.2f} "
-            f"| {1e3 * (one.median - medians['echo', 1].median):.2f} | {many.rate:,.0f} "
-            f"| {many.rate / medians['echo', _CALLERS].rate:.2f} | {1e6 * many.server_cpu:.0f} |"
-        )
+        excess = one.median - medians["echo", 1].median
+        share = many.rate / medians["echo", _CALLERS].rate
+        row(name, ms(one.median), ms(excess), f"{many.rate:,.0f}", f"{share:.2f}", ms(many.cpu))
 
 
 async def _compare(

@@ -1,0 +1,158 @@
+"""Mixed traffic at twice what a server can take, while its models are replaced and broken."""
+
+import argparse
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import grpc
+import numpy as np
+import uvloop
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from benchmarks import parts
+from benchmarks.reporting import header, ms, row
+from benchmarks.servers import SERVICE, Running, bnjax_server
+from benchmarks.traffic import Request, Traffic
+from bnjax import InvalidQuery, TooLarge
+from bnjax_service.codec.statuses import Overloaded, error_of
+from bnjax_service.v1 import inference_pb2 as pb
+
+_SECONDS = 600
+_DEADLINE = 10
+_CALLERS = 32
+_RELOAD_SECONDS = 3
+# The limits are low enough that the caches fill and the queues overflow early in the run.
+_LIMITS = {"max_queued_calls": 64, "memory": 2 << 30}
+_MOST_GROWTH = 1.1
+_OUTCOMES = ("right", "refused", "overloaded", "expired", "wrong")
+
+
+def stress(settings: parts.Settings, seconds: float = _SECONDS) -> None:
+    """Exit with an error after a wrong answer, a failed health check or growing memory."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        traffic = Traffic(folder)
+        with bnjax_server(folder, settings.options | _LIMITS) as server:
+            run = _Run(server, traffic, folder)
+            capacity = uvloop.run(run.go(seconds))
+
+    sent = sum(run.outcomes.values())
+    print(f"\nThe capacity was {capacity:,.0f} calls a second, from {_CALLERS} callers in turn.")
+    print(f"Then {sent / seconds:,.0f} a second were sent for {seconds:g} s.")
+    header("calls", *_OUTCOMES, "median, ms", "99%, ms")
+    for kind, times in sorted(run.latencies.items()):
+        outcomes = (run.outcomes[kind, outcome] for outcome in _OUTCOMES)
+        row(kind, *outcomes, *map(ms, np.quantile(times, [0.5, 0.99])))
+    tenths = [statistics.median(part) / 2**20 for part in np.array_split(run.memory, 10)]
+    print(f"\nResident MiB in each tenth of the run: {', '.join(f'{m:.0f}' for m in tenths)}.")
+    print(f"Replies came from {len(run.versions)} versions, with {run.swaps} changes of file.")
+    if any(outcome == "wrong" for _, outcome in +run.outcomes):
+        sys.exit("some calls had a wrong answer or status")
+    if max(tenths[7:]) > _MOST_GROWTH * max(tenths[2:5]):
+        sys.exit("the server's memory grew")
+
+
+class _Run:
+    def __init__(self, server: Running, traffic: Traffic, folder: Path) -> None:
+        self._server, self._traffic, self._folder = server, traffic, folder
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        self.latencies: dict[str, list[float]] = defaultdict(list)
+        self.memory: list[int] = []
+        self.versions: set[str] = set()
+        self.swaps = 0
+
+    async def go(self, seconds: float) -> float:
+        """Find the capacity, and return it after sending twice that for some seconds."""
+        options = [("grpc.max_receive_message_length", -1)]
+        async with grpc.aio.insecure_channel(self._server.address, options) as self._channel:
+            for _ in ("warm", "measure"):
+                capacity = await self._capacity(min(seconds / 5, 15))
+            self.outcomes = Counter({k: n for k, n in self.outcomes.items() if k[1] == "wrong"})
+            self.latencies.clear()
+            async with asyncio.TaskGroup() as tasks:
+                chores = [tasks.create_task(self._probe()), tasks.create_task(self._change_files())]
+                start = time.perf_counter()
+                for index in range(round(2 * capacity * seconds)):
+                    await asyncio.sleep(start + index / (2 * capacity) - time.perf_counter())
+                    tasks.create_task(self._send(self._traffic.next()))
+                if time.perf_counter() - start > 1.05 * seconds + 1:
+                    sys.exit("this process could not send at twice the capacity")
+                for chore in chores:
+                    chore.cancel()
+        return capacity
+
+    async def _capacity(self, seconds: float) -> float:
+        end, done = time.perf_counter() + seconds, 0
+
+        async def caller() -> None:
+            nonlocal done
+            while time.perf_counter() < end:
+                await self._send(self._traffic.next())
+                done += time.perf_counter() < end
+
+        await asyncio.gather(*(caller() for _ in range(_CALLERS)))
+        return done / seconds
+
+    async def _send(self, request: Request) -> None:
+        start = time.perf_counter()
+        try:
+            reply = await self._reply(request)
+            self.versions.add(reply.content_hash)
+            outcome = "right" if request.check and request.check(reply) else "wrong"
+        except grpc.aio.AioRpcError as status:
+            trailers: Any = status.trailing_metadata()
+            error = error_of(status.code(), status.details() or "", "the server", trailers)
+            if isinstance(error, Overloaded):
+                outcome = "overloaded"
+            elif status.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                outcome = "expired"
+            elif request.check is None and isinstance(error, InvalidQuery | TooLarge):
+                outcome = "refused"
+            else:
+                outcome = "wrong"
+                print(f"{request.kind}: {error}", file=sys.stderr)
+        self.outcomes[request.kind, outcome] += 1
+        self.latencies[request.kind].append(time.perf_counter() - start)
+
+    async def _reply(self, request: Request) -> pb.QueryResponse:
+        call: Any
+        if request.kind != "stream":
+            call = self._channel.unary_unary(f"/{SERVICE}/Query")
+            return pb.QueryResponse.FromString(await call(request.data, timeout=_DEADLINE))
+        call = self._channel.stream_stream(f"/{SERVICE}/QueryStream")
+        (piece,) = [data async for data in call(iter([request.data]), timeout=_DEADLINE)]
+        return pb.QueryStreamResponse.FromString(piece).answer
+
+    async def _probe(self) -> None:
+        """Ask as the kubelet does, with its timeout of a second, and note the memory."""
+        stub: Any = health_pb2_grpc.HealthStub(self._channel)
+        while True:
+            start = time.perf_counter()
+            is_up = await stub.Check(health_pb2.HealthCheckRequest(), timeout=_DEADLINE)
+            self.latencies["health"].append(took := time.perf_counter() - start)
+            self.outcomes["health", "right" if is_up.status == 1 and took < 1 else "wrong"] += 1
+            self.memory.append(self._server.process.memory_info().rss)
+            await asyncio.sleep(0.2)
+
+    async def _change_files(self) -> None:
+        """Overwrite each file in turn with its other version, and every fourth with half of it."""
+        subjects = self._traffic.subjects
+        for self.swaps in count(1):
+            lap, place = divmod(self.swaps - 1, len(subjects))
+            content = subjects[place].files[lap % 2]
+            end = None if self.swaps % 4 else len(content) // 2
+            (self._folder / f"{subjects[place].name}.bif").write_bytes(content[:end])
+            await asyncio.sleep(_RELOAD_SECONDS)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.stress", description=__doc__)
+    parser.add_argument("--seconds", type=float, default=_SECONDS, help="(default: %(default)s)")
+    stress(parts.Settings([], [], {}), parser.parse_args().seconds)
