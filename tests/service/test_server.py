@@ -91,6 +91,16 @@ def test_packed_arrays_as_the_schema_describes_them(stub, dtype):
     assert list(results.statuses) == [pb.STATUS_OK, pb.STATUS_OK, pb.STATUS_IMPOSSIBLE]
 
 
+def test_a_large_packed_reply(address, stub, engines):
+    cases = draw_cases(bnlearn("alarm"), 8000, seed=0)
+    packed = pb.PackedCases(count=8000, states=cases.tobytes())
+    packed.states_hash = states_hash(bnlearn("alarm").domain)
+    with grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as roomy:
+        reply = type(stub)(roomy).Query(pb.QueryRequest(model="alarm", packed_cases=packed))
+    values = np.frombuffer(reply.packed_results.values).reshape(-1, 8000).T
+    np.testing.assert_allclose(values, engines["alarm"].marginals(cases).probabilities, atol=1e-14)
+
+
 def test_a_hundred_thousand_cases_by_name(stub):
     reply = stub.Query(named("copy", [{"A": "1"}] * 100_000, task=pb.TASK_LOG_EVIDENCE))
     assert len(reply.results) == 100_000

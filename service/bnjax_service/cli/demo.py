@@ -7,8 +7,10 @@ from argparse import Namespace
 import numpy as np
 
 import bnjax
+from bnjax.formats.cases import CaseBatch
 from bnjax_service.cli import output
-from bnjax_service.cli.reports import MarginalsReport
+from bnjax_service.cli.answers.probabilities import MarginalsReport
+from bnjax_service.cli.scoring import score
 from bnjax_service.client import Client
 
 _CASE = {"asia": "yes", "smoke": "yes", "dysp": "yes"}
@@ -27,8 +29,8 @@ def demo(arguments: Namespace) -> int:
         model = client.model("asia")
         print(f"Serving asia on {address} ({engine.device.device_kind}).", file=commentary)
         print("One case: a smoker, back from Asia and short of breath.\n", file=commentary)
-        report = MarginalsReport(model.marginals([_CASE]), [_CASE], model.domain)
-        output.write(report.lines(form), arguments.output)
+        case = CaseBatch(model.domain, model.encoder.encode(_CASE), 0)
+        score([case], lambda one: MarginalsReport(model.marginals(one), one), 1, arguments)
 
         cases = np.full((_BATCH, len(model.variables)), -1, np.int8)
         columns = [model.variables.index(variable) for variable in _FINDINGS]

@@ -18,7 +18,7 @@ from bnjax.model.approximation import Diagnostics
 from bnjax.model.questions import Answer, Question, Task
 from bnjax_service.codec.named import Pieces
 from bnjax_service.codec.packed import FLOAT, Encoder, method_of, statuses_of
-from bnjax_service.codec.wire import field_header, nested
+from bnjax_service.codec.wire import Chunks, chunks_of, field_header, nested
 from bnjax_service.v1 import inference_pb2 as pb
 
 _RESULTS = pb.QueryResponse.RESULTS_FIELD_NUMBER
@@ -69,13 +69,13 @@ class ProbabilityEncoder(Encoder):
             filled += len(self._pieces.marginals[name]) + len(self._pieces.descriptions[name])
         return cuts
 
-    def encode(self, answer: Answer, columns: slice) -> bytes:
+    def encode(self, answer: Answer, columns: slice) -> Chunks:
         return self._encode(answer, columns, [0, len(answer.logs)])[0]
 
-    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[bytes]:
+    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[Chunks]:
         return self._encode(answer, slice(0, self._question.columns), ends)
 
-    def _encode(self, answer: Answer, columns: slice, ends: Sequence[int]) -> list[bytes]:
+    def _encode(self, answer: Answer, columns: slice, ends: Sequence[int]) -> list[Chunks]:
         values = answer.values[:, columns]
         if values.shape[1] < self._question.columns or self.case_bytes > _LARGEST_KEPT:
             template = self._template(columns.start, columns.start + values.shape[1])
@@ -87,7 +87,7 @@ class ProbabilityEncoder(Encoder):
         cases[:] = template.case
         cases[:, template.status] = statuses_of(self._question, answer)
         cases[:, template.places] = numbers.view(np.uint8)
-        return [b"".join([cases[first:end].data, template.ending]) for first, end in pairwise(ends)]
+        return [[*chunks_of(cases[first:end]), template.ending] for first, end in pairwise(ends)]
 
     @cached_property
     def _whole(self) -> _Template:
@@ -127,7 +127,7 @@ class EstimateEncoder(Encoder):
     def cuts(self, size: int) -> list[int]:
         return [2 * column for column in self._bare.cuts(size // 2)]
 
-    def encode(self, answer: Answer, columns: slice) -> bytes:
+    def encode(self, answer: Answer, columns: slice) -> Chunks:
         question, is_joint = self._question, self._question.task is Task.JOINT
         spans = {
             name: span
@@ -150,7 +150,7 @@ class EstimateEncoder(Encoder):
                 result.marginals[name].probabilities.extend(probabilities[span])
                 result.marginals[name].stderr.extend(errors[span])
         descriptions = map(self._pieces.descriptions.__getitem__, spans)
-        return b"".join([response.SerializeToString(), *descriptions])
+        return [response.SerializeToString(), *descriptions]
 
 
 def _overhead(question: Question) -> int:
@@ -178,7 +178,7 @@ class AssignmentEncoder(Encoder):
         step = max(size // self._assignment_bytes, 1) * len(self._offsets)
         return list(range(0, max(self._question.columns, 1), step))
 
-    def encode(self, answer: Answer, columns: slice) -> bytes:
+    def encode(self, answer: Answer, columns: slice) -> Chunks:
         width, is_ranked = len(self._offsets), self._question.task is Task.MAP
         results = []
         for values, logs, status in zip(
@@ -202,4 +202,4 @@ class AssignmentEncoder(Encoder):
                 parts.append(nested(pb.CaseResult.ASSIGNMENTS_FIELD_NUMBER, b"".join(assignment)))
             results.append(nested(_RESULTS, b"".join(parts)))
         method = pb.QueryResponse(method=method_of(self._question, answer)).SerializeToString()
-        return b"".join([*results, method])
+        return [*results, method]

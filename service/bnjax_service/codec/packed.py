@@ -14,6 +14,7 @@ from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain
 from bnjax.model.names import quote
 from bnjax.model.questions import Answer, Question
+from bnjax_service.codec.wire import Chunks, as_field, chunks_of
 from bnjax_service.v1 import inference_pb2 as pb
 
 FLOAT = np.dtype("<f8")
@@ -88,10 +89,10 @@ class Encoder(abc.ABC):
         """Return the first columns of the parts, of about ``size`` bytes, of one case's answer."""
 
     @abc.abstractmethod
-    def encode(self, answer: Answer, columns: slice) -> bytes:
+    def encode(self, answer: Answer, columns: slice) -> Chunks:
         """Return some columns of an answer as a serialised `QueryResponse`."""
 
-    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[bytes]:
+    def encode_parts(self, answer: Answer, ends: Sequence[int]) -> list[Chunks]:
         """Return a serialised `QueryResponse` for the rows between each two ``ends``."""
         columns = slice(0, answer.values.shape[1])
         return [self.encode(answer.take(slice(*rows)), columns) for rows in pairwise(ends)]
@@ -110,14 +111,18 @@ class PackedEncoder(Encoder):
     def cuts(self, size: int) -> list[int]:
         return list(range(0, max(self._question.columns, 1), size // self._dtype.itemsize))
 
-    def encode(self, answer: Answer, columns: slice) -> bytes:
-        response = pb.QueryResponse(method=method_of(self._question, answer))
-        packed = response.packed_results
-        packed.statuses = statuses_of(self._question, answer).tobytes()
-        packed.logs = answer.logs.T.astype(FLOAT, copy=False).tobytes()
-        packed.values = answer.values.T[columns].astype(self._dtype, copy=False).tobytes()
-        packed.value_bytes = self._dtype.itemsize
-        return response.SerializeToString()
+    def encode(self, answer: Answer, columns: slice) -> Chunks:
+        question, kind = self._question, pb.PackedResults
+        logs, values = answer.logs.T, answer.values.T[columns]
+        results = [
+            kind(
+                statuses=statuses_of(question, answer).tobytes(), value_bytes=self._dtype.itemsize
+            ).SerializeToString(),
+            *as_field(kind.LOGS_FIELD_NUMBER, chunks_of(np.asarray(logs, FLOAT))),
+            *as_field(kind.VALUES_FIELD_NUMBER, chunks_of(np.asarray(values, self._dtype))),
+        ]
+        method = pb.QueryResponse(method=method_of(question, answer)).SerializeToString()
+        return [method, *as_field(pb.QueryResponse.PACKED_RESULTS_FIELD_NUMBER, results)]
 
 
 def unpack_answer(packed: pb.PackedResults, out: Answer, case: int, column: int) -> int:

@@ -1,8 +1,16 @@
 """Nesting and cutting serialised messages, which protobuf's own API would have to parse."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A message in parts. Joining them is its one large copy, and is made without the GIL.
+Chunks = list[bytes]
 
 _LENGTH_DELIMITED = 2
+_CHUNK_BYTES = 4 << 20
 _WIDTHS = {1: 8, 5: 4}
 
 
@@ -18,6 +26,19 @@ def field_header(number: int, length: int) -> bytes:
 def nested(number: int, message: bytes) -> bytes:
     """Return a serialised message as a field of another."""
     return field_header(number, len(message)) + message
+
+
+def as_field(number: int, chunks: Chunks) -> Chunks:
+    """Return the parts of a message, or of some bytes, as a field of another."""
+    return [field_header(number, sum(map(len, chunks))), *chunks]
+
+
+def chunks_of(array: NDArray[Any]) -> Chunks:
+    """Return an array's bytes in C order, in parts that are each quick to copy."""
+    if array.nbytes <= _CHUNK_BYTES:
+        return [array.tobytes()]
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return [data[at : at + _CHUNK_BYTES].tobytes() for at in range(0, len(data), _CHUNK_BYTES)]
 
 
 def runs(data: memoryview, size: int) -> Iterator[tuple[memoryview, int, memoryview | None]]:

@@ -60,7 +60,8 @@ def answer_together(shares: Sequence[Share]) -> list[object]:
     answer = engine.answer(form.question, cases, first.first_row)
     ends = list(accumulate((share.cases.size for share in shares), initial=0))
     if first.finish is None:
-        return [reply + form.signature for reply in form.encoder.encode_parts(answer, ends)]
+        replies = form.encoder.encode_parts(answer, ends)
+        return [b"".join([*chunks, form.signature]) for chunks in replies]
     return [
         share.finish and share.finish(answer.take(slice(*rows)))
         for share, rows in zip(shares, pairwise(ends), strict=True)

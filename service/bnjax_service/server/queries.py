@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 from bnjax.errors import InvalidQuery, TooLarge
 from bnjax.model.questions import Answer
 from bnjax_service.codec.models import write_explanation
-from bnjax_service.codec.wire import nested
+from bnjax_service.codec.wire import as_field
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call
 from bnjax_service.server.models import ServedModel
@@ -88,9 +88,10 @@ class PendingQuery:
         for start in range(0, max(len(answer.logs), 1), piece):
             for column, end in pairwise(cuts):
                 rows = answer.take(slice(start, start + piece))
-                data = form.encoder.encode(rows, slice(column, end)) + form.signature
+                chunks = [*form.encoder.encode(rows, slice(column, end)), form.signature]
                 header = pb.QueryStreamResponse(first_case=place + start, first_column=column)
-                yield header.SerializeToString() + nested(header.ANSWER_FIELD_NUMBER, data)
+                answer_field = as_field(header.ANSWER_FIELD_NUMBER, chunks)
+                yield b"".join([header.SerializeToString(), *answer_field])
 
 
 def next_pieces(rest: Iterator[bytes]) -> Pieces:
