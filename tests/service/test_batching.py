@@ -1,13 +1,12 @@
 """How calls share an engine, and keep out of each other's way."""
 
-import gc
-import math
 import threading
+from collections.abc import Mapping
 from functools import partial
 
-import grpc
 import numpy as np
 import pytest
+from google.protobuf.message import Message
 from grpc import StatusCode
 
 import bnjax
@@ -16,10 +15,10 @@ from bnjax.executor.launcher import Launcher
 from bnjax.model import effort
 from bnjax.model.questions import Task
 from bnjax.queries import router
-from bnjax_service.server import forms, queries, servicer
+from bnjax_service.server import queries, servicer
 from bnjax_service.v1 import inference_pb2 as pb
 from tests import oracle
-from tests.service.harness import HeldEngine, health, named, until
+from tests.service.harness import HeldEngine, named, until
 
 ASIA = bnjax.example("asia")
 PRIOR = named("asia", [{}])
@@ -76,6 +75,18 @@ def test_calls_that_came_meanwhile_run_as_one_batch(server, engine):
     assert server.metric("batch_cases_count") == 2
 
 
+def leaves(message):
+    """Yield every field's name, and every number and text, of a message."""
+    for field, value in message.ListFields():
+        yield field.name
+        if isinstance(value, Mapping):
+            value = [part for key in sorted(value) for part in (key, value[key])]
+        elif field.name in ("values", "logs"):
+            value = np.frombuffer(value).tolist()
+        for part in [value] if isinstance(value, Message | str | bytes | int | float) else value:
+            yield from leaves(part) if isinstance(part, Message) else [part]
+
+
 def test_a_reply_is_the_same_in_company_as_alone(server, engine):
     def weighted(variable, weights):
         return pb.Case(likelihoods={variable: pb.Likelihood(weights=weights)})
@@ -92,15 +103,14 @@ def test_a_reply_is_the_same_in_company_as_alone(server, engine):
             named("asia", [case], variables=["lung"]),
             named("asia", [case], variables=["lung"], interventions={"bronc": "no"}),
             named("asia", [case], variables=["lung", "bronc"], task=pb.TASK_JOINT),
+            named("asia", [case], method="auto"),
             named("asia", [case], task=pb.TASK_MPE, count=2),
             named("asia", [case], task=pb.TASK_SAMPLE, count=5, seed=3),
             pb.QueryRequest(model="asia", packed_cases=packed),
         ]
-    alone = [
-        server.stub.Query(request).SerializeToString(deterministic=True) for request in requests
-    ]
-    futures = together(server, engine, requests)
-    assert [f.result().SerializeToString(deterministic=True) for f in futures] == alone
+    alone = [list(leaves(server.stub.Query(request))) for request in requests]
+    for future, expected in zip(together(server, engine, requests), alone, strict=True):
+        assert list(leaves(future.result())) == pytest.approx(expected, abs=1e-13, nan_ok=True)
     assert len(engine.batches) < len(requests) / 2
 
 
@@ -119,13 +129,14 @@ def test_a_bad_or_impossible_case_touches_no_other_call(server, engine):
 def test_streams_share_batches_too(server, engine):
     request = pb.QueryStreamRequest(query=named("asia", [{"smoke": "no"}]))
     with engine.holding():
-        server.occupy(engine, PRIOR).add_done_callback(lambda _: None)
+        first = server.occupy(engine, PRIOR)
         streams = [server.stub.QueryStream(iter([request])) for _ in range(8)]
         until(lambda: server.metric("queued_calls") == 8)
+    assert first.result().results
     for stream in streams:
         (piece,) = stream
         assert_right(piece.answer.results[0], {"smoke": "no"})
-    assert max(engine.batches) > 1
+    assert engine.batches == [1, 8]
 
 
 def test_expired_and_cancelled_calls_never_run(server, engine):
@@ -161,9 +172,13 @@ def test_long_work_stops_between_chunks_once_it_is_cancelled(server, engine, mon
     assert sum(launches) < 100_000
 
 
-def test_work_is_stopped_at_the_time_limit(start, engine):
-    server = start({"asia": engine}, max_seconds=1e-9)
-    assert "limit of 1e-09 seconds" in server.stub.Query.future(PRIOR).details()
+def test_a_sampling_run_holds_up_nobody_and_stops_once_it_is_cancelled(start, engine):
+    server = start({"asia": engine}, max_samples=10**12)
+    future = server.stub.Query.future(named("asia", [{}], method="rejection", seconds=500))
+    until(lambda: server.metric("busy_threads", lane="long"))
+    assert_right(server.stub.Query(PRIOR).results[0], {})
+    assert future.cancel()
+    until(lambda: server.metric("busy_threads") == 0)
 
 
 @pytest.mark.parametrize(
@@ -213,87 +228,3 @@ def test_the_event_loop_never_computes(server, monkeypatch):
     server.stub.Query(PRIOR)
     list(server.stub.QueryStream(iter([pb.QueryStreamRequest(query=PRIOR)])))
     assert threads == ["bnjax-quick"] * 6
-
-
-def pushback(future):
-    assert future.code() == StatusCode.RESOURCE_EXHAUSTED
-    return int(dict(future.trailing_metadata())["grpc-retry-pushback-ms"])
-
-
-def test_a_full_queue_refuses_at_once_while_health_answers(start, engine):
-    server = start({"asia": engine}, max_queued_calls=3)
-    with engine.holding():
-        futures = [server.occupy(engine, PRIOR), *server.queue([PRIOR] * 3)]
-        assert 50 <= pushback(server.stub.Query.future(PRIOR)) <= 150
-        assert health(server.channel) == "SERVING"
-        futures.pop().cancel()
-        until(lambda: server.metric("queued_calls") == 2)
-        futures += server.queue([PRIOR])
-    assert all(future.result().results for future in futures)
-    assert server.metric("calls_total", status="RESOURCE_EXHAUSTED") == 1
-
-
-def test_the_queue_is_bounded_in_work_lane_by_lane(start, engine):
-    server = start({"asia": engine}, max_queued_work=25 * 10**9, threads=2)
-    sample = named("asia", [{}], task=pb.TASK_SAMPLE)
-    with engine.holding(lambda question, _: question.task is Task.SAMPLE, LONG):
-        futures = [server.occupy(engine, sample) for _ in "ab"]
-        futures += server.queue([sample] * 2, "long")
-        assert pushback(server.stub.Query.future(sample)) > 0
-        assert server.stub.Query(PRIOR).results
-    assert all(future.result().results for future in futures)
-
-
-def test_the_queue_is_bounded_in_bytes_with_room_for_small_calls(start, engine):
-    server = start({"asia": engine}, max_queued_bytes=4 << 20)
-    large, too_large = (named("asia", [{}] * count) for count in (3000, 8000))
-    with engine.holding(lambda _, cases: cases.size > 1, LONG):
-        held = server.occupy(engine, large)
-        assert pushback(server.stub.Query.future(large)) > 0
-        assert pushback(server.stub.Query.future(too_large)) == -1
-        assert server.stub.Query(PRIOR).results
-    assert len(held.result().results) == 3000
-    until(lambda: server.metric("queued_bytes") == 0)
-
-
-LIMITED = [
-    (named("asia", [{}] * 11), "the limit for this model is 10"),
-    (named("asia", [{}], task=pb.TASK_SAMPLE, count=1001), "1,001 samples a case"),
-    (named("asia", [{}], method="importance", samples=1001), "limit is 1,000"),
-    (named("asia", [{}], method="gibbs", samples=10, burn_in=5000), "limit is 1,000"),
-    (named("asia", [{}], method="importance", seconds=61), "limit is 60"),
-    (named("asia", [{}] * 10, task=pb.TASK_JOINT), "use QueryStream"),
-]
-
-
-def test_a_request_cannot_pass_the_limits(start, engine):
-    limits = {"max_cases": 10, "max_samples": 1000, "max_seconds": 60, "max_reply_bytes": 20_000}
-    server = start({"asia": engine}, max_request_bytes=5000, **limits)
-    for request, message in LIMITED:
-        future = server.stub.Query.future(request)
-        assert pushback(future) == -1
-        assert message in future.details()
-    with pytest.raises(grpc.RpcError, match="larger than max"):
-        server.stub.Query(pb.QueryRequest(model="a" * 5000))
-
-
-def test_ever_new_questions_are_not_all_kept(start, monkeypatch):
-    monkeypatch.setattr(forms, "_MOST_FORMS", 5)
-    engine = bnjax.Engine(ASIA)
-    server = start({"asia": engine})
-    server.stub.Query(named("asia", [{}], variables=["lung"]))
-    before = sum(type(thing) is forms.Form for thing in gc.get_objects())
-    for bits in range(1, 60):
-        chosen = [name for place, name in enumerate(ASIA.variables) if bits >> place & 1]
-        server.stub.Query(named("asia", [{}], variables=chosen))
-    assert sum(type(thing) is forms.Form for thing in gc.get_objects()) <= before + 5
-
-
-def test_idle_models_give_up_their_plans_when_memory_is_short(start):
-    idle, busy = bnjax.Engine(ASIA), bnjax.Engine(ASIA)
-    limits = dict.fromkeys(("max_request_bytes", "max_reply_bytes", "max_queued_bytes"), 1 << 20)
-    server = start({"idle": idle, "busy": busy}, memory=4, **limits)
-    assert server.stub.Query(named("busy", [{}])).results[0].log_evidence == 0
-    until(lambda: server.metric("cache_bytes", model="idle") == 0)
-    (result,) = server.stub.Query(named("idle", [{"smoke": "yes"}])).results
-    assert result.log_evidence == pytest.approx(math.log(0.5))

@@ -19,6 +19,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import bnjax
+from bnjax_service.cli import main as cli
 from bnjax_service.cli.arguments import parser
 from bnjax_service.cli.serve import settings_of
 from bnjax_service.codec.statuses import ServerError
@@ -169,6 +170,14 @@ def test_neither_logs_nor_metrics_nor_callers_see_what_they_should_not(start, ca
     assert log.count("INVALID_ARGUMENT") >= 1
     for line in log.splitlines():
         assert json.loads(line)["event"] if form == "json" else line.startswith("bnjax: ")
+
+
+def test_a_failed_start_is_an_event_too(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        cli.main(["serve", str(tmp_path), "--port=0", "--log-format=json"])
+    last = json.loads(capsys.readouterr().err.splitlines()[-1])
+    assert (last["event"], last["level"]) == ("start_failed", "error")
+    assert "has no model file" in last["error"]
 
 
 def write_keys(folder, authority):

@@ -137,8 +137,10 @@ def test_a_broken_file_leaves_the_old_version_and_shows(server, file, caplog, te
 
 def test_a_new_file_that_is_broken_or_clashes_is_listed_with_its_cause(server, file):
     file.with_name("bad.bif").write_text("nonsense")
+    file.with_name("loop.bif").symlink_to("loop.bif")
     file.with_name("coin.uai").write_text("")
-    models = until(lambda: (m := listed(server)) and "bad" in m and m["coin"].error and m)
+    models = until(lambda: (m := listed(server)) and len(m) == 3 and m["coin"].error and m)
+    assert "cannot be read" in models["loop"].error
     assert "both be served" in models["coin"].error
     assert not models["bad"].content_hash
     assert "could not be loaded" in server.stub.Query.future(named("bad", [{}])).details()

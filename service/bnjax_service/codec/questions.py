@@ -46,7 +46,7 @@ def read_question(request: pb.QueryRequest, domain: Domain) -> Question:
     return ask(
         domain,
         task,
-        () if request.task == pb.TASK_LOG_EVIDENCE else request.variables or None,
+        () if request.task == pb.TASK_LOG_EVIDENCE else dict.fromkeys(request.variables) or None,
         request.interventions or None,
         request.method or "exact",
         not request.unchecked,

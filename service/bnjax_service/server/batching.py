@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from bnjax.model import effort
+from bnjax.model.approximation import EXACT_METHODS
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Task
 from bnjax_service.server.forms import Form
@@ -13,6 +14,8 @@ from bnjax_service.server.models import ServedModel
 
 # A call with more cases fills the kernel's tiles by itself.
 _MOST_CASES_TO_SHARE = 64
+# Where "auto" turns to sampling it has to prepare, and that splits a batch.
+_SHARED_METHODS = (*EXACT_METHODS, "auto")
 # Work, in the multiplications that a large batch makes in the same time.
 REPLY_BYTE_WORK = 10
 _SAMPLE_WORK_PER_VARIABLE = 30
@@ -40,8 +43,8 @@ class Share:
         self.first_row, self.finish = first_row, finish
         question = form.question
         # Exact draws depend on a case's row, and samplers gain nothing from company.
-        is_alone = question.task is Task.SAMPLE or question.approximation is not None
-        self.key: Hashable = self
+        is_alone = question.task is Task.SAMPLE or question.method not in _SHARED_METHODS
+        self.key: Hashable = object()
         if not is_alone and cases.size <= _MOST_CASES_TO_SHARE:
             # The plan for a MAP, which decides its ties, can depend on what a batch observes.
             is_partial = question.task is Task.MAP and question.targets is not model.engine.domain
@@ -55,8 +58,6 @@ def answer_together(shares: Sequence[Share]) -> list[object]:
     form, engine = first.form, first.model.engine
     cases = first.cases if len(shares) == 1 else _joined([share.cases for share in shares])
     effort.spend(cases.size * (REPLY_BYTE_WORK * form.encoder.case_bytes + _sampling_work(first)))
-    if form.question.approximation is not None:
-        effort.prepare()  # Samplers compile as they go.
     answer = engine.answer(form.question, cases, first.first_row)
     ends = list(accumulate((share.cases.size for share in shares), initial=0))
     if first.finish is None:
@@ -83,7 +84,7 @@ def _joined(batches: list[Cases]) -> Cases:
 def _sampling_work(share: Share) -> int:
     """Guess at one case's approximate work. Exact work is announced by the engine itself."""
     question = share.form.question
-    if (given := question.approximation) is None:
+    if (given := question.approximation) is None or question.method == "auto":
         return 0
     sweeps = max(given.most_samples, question.repeats) * (given.thin or 1)
     sweeps += (given.burn_in or 0) * (given.chains or 1)

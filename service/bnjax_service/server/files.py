@@ -1,6 +1,6 @@
 """Finding the model files in some paths, and telling when one has changed."""
 
-import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -21,10 +21,13 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> "Stamp":
         """Return a file's stamp, which has no marks if the file is missing."""
-        with contextlib.suppress(FileNotFoundError):
+        try:
             file = path.stat()
-            return cls(path, (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
-        return cls(path, ())
+        except FileNotFoundError:
+            return cls(path, ())
+        except OSError as error:  # Reading will report it, for this model alone.
+            return cls(path, (error.errno or 0,))
+        return cls(path, (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -39,11 +42,11 @@ def is_model(file: Path) -> bool:
 
 def scan(files: Sequence[Path], folders: Sequence[Path]) -> dict[str, list[Stamp]]:
     """Return the files that would be served under each name. More than one is a clash."""
-    found: dict[str, dict[Path, Stamp]] = {}
+    found: dict[str, dict[str, Stamp]] = {}
     for file in [*files, *(f for folder in folders for f in visible_files(folder) if is_model(f))]:
         stem = Path(file.stem).stem if file.suffix.lower() == ".gz" else file.stem
         name = stem.encode(errors="replace").decode()  # Messages carry only valid Unicode.
-        found.setdefault(name, {})[file.resolve()] = Stamp.of(file)
+        found.setdefault(name, {})[os.path.realpath(file)] = Stamp.of(file)
     return {name: list(found[name].values()) for name in sorted(found)}
 
 

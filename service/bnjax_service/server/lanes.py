@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bnjax_service.codec.statuses import Overloaded
 from bnjax_service.server.batching import Share
@@ -16,6 +16,8 @@ from bnjax_service.server.settings import Settings
 _MOST_CALLS_A_TURN = 256
 
 Step = Callable[[], object] | Share
+# It gets a list of one result or error.
+Outcome = asyncio.Future[list[Any]]
 
 
 class Job:
@@ -28,9 +30,7 @@ class Job:
 
     __slots__ = ("future", "is_owed", "lane", "queued_at", "share", "start", "work")
 
-    def __init__(
-        self, step: Step, future: asyncio.Future[object], work: int, is_owed: bool
-    ) -> None:
+    def __init__(self, step: Step, future: Outcome, work: int, is_owed: bool) -> None:
         self.start = None if isinstance(step, Share) else step
         self.share = step if isinstance(step, Share) else None
         self.future, self.work, self.is_owed = future, work, is_owed

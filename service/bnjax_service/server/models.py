@@ -84,7 +84,11 @@ class Catalog:
     def trim(self, limit: int) -> None:
         """Drop the plans of the models that were used longest ago, until all fit a limit."""
         models = [model for model, _ in self.entries.values() if model]
-        for model in sorted(models, key=lambda model: model.last_used)[:-1]:
+        # A small model would free little, and would lose its plans to every busy large one.
+        large = [model for model in models if 4 * len(models) * model.engine.memory_used > limit]
+        for model in sorted(large, key=lambda model: model.last_used)[:-1]:
             if sum(model.engine.memory_used for model in models) <= limit:
                 return
             model.engine.clear_caches()
+            message = "dropped the plans of {model} to save memory"
+            logs.event("plans_dropped", message, logging.WARNING, model=model.name)

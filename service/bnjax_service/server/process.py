@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from typing import NoReturn
 
 import uvloop
 
+from bnjax.errors import Error
 from bnjax_service.server import logs
 from bnjax_service.server.settings import Settings
 
@@ -26,7 +28,13 @@ def serve_until_signalled(settings: Settings) -> NoReturn:
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         with logs.writing(settings.log_format, settings.log_level):
-            uvloop.run(_serve(settings))
+            try:
+                uvloop.run(_serve(settings))
+            except (Error, OSError) as error:
+                if settings.log_format == "text":
+                    raise
+                logs.event("start_failed", "{error}", logging.ERROR, error=error)
+                sys.exit(1)
     finally:
         sys.setswitchinterval(interval)
     os._exit(0)  # A thread that is planning or compiling cannot be stopped, nor safely outlived.

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from bnjax.errors import TooLarge
 from bnjax.model import effort, progress
 from bnjax_service.server.batching import Share, answer_together
-from bnjax_service.server.lanes import Job, Kind, Lane, Step
+from bnjax_service.server.lanes import Job, Kind, Lane, Outcome, Step
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.settings import Settings
 from bnjax_service.server.turns import Cold, Heavy, Overdue, Turn
@@ -68,13 +68,15 @@ class Scheduler:
             self._loop.call_soon(self._wake)
         self._stirred.add(lane)
         try:
-            return await job.future
+            outcome = await job.future
         except asyncio.CancelledError:
             if job.lane:
                 job.lane.discard(job)
             raise
-        finally:
-            del job  # An error's traceback would hold it in a cycle, with all its evidence.
+        # An error's traceback holds the job, so leaving it there would keep the evidence alive.
+        if isinstance(outcome[0], Exception):
+            raise outcome.pop()
+        return outcome.pop()
 
     def close(self) -> None:
         """Let the threads end, each once its turn is over."""
@@ -177,7 +179,8 @@ class Scheduler:
             with contextlib.suppress(Exception):  # The calls themselves report any error.
                 await self.run(partial(answer_together, shares))
 
-        if self._rehearsal is None or self._rehearsal.done():
+        is_exact = shares[0].form.question.approximation is None
+        if is_exact and (self._rehearsal is None or self._rehearsal.done()):
             self._rehearsal = self._loop.create_task(rehearse())
 
     def _deliver(self, jobs: Sequence[Job], results: Sequence[object]) -> None:
@@ -188,11 +191,7 @@ class Scheduler:
             self._loop.call_soon_threadsafe(function, *arguments)
 
 
-def _settle(futures: Sequence[asyncio.Future[object]], results: Sequence[object]) -> None:
+def _settle(futures: Sequence[Outcome], results: Sequence[object]) -> None:
     for future, result in zip(futures, results, strict=True):
-        if future.done():
-            continue
-        if isinstance(result, Exception):
-            future.set_exception(result)
-        else:
-            future.set_result(result)
+        if not future.done():
+            future.set_result([result])

@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 
 from bnjax_service.codec.statuses import ServerError, status_of
 from bnjax_service.server import logs
+from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import SMALL_BYTES, Call, Ledger
 from bnjax_service.server.methods import SERVICE_NAME, UNARY, Handler
 from bnjax_service.server.metrics import Metrics
@@ -110,20 +111,29 @@ class Servicer:
     async def _query_stream(
         self, call: Call, requests: AsyncIterator[bytes], context: _Context
     ) -> None:
-        def read(call: Call, request: pb.QueryStreamRequest) -> PendingQuery:
-            return PendingQuery(call.model(request.query.model), request.query, earlier)
-
-        earlier, run = 0, self._scheduler.run
+        earlier = 0
         async for data in requests:
-            query: PendingQuery = await self._unary(pb.QueryStreamRequest, read, call, data)
-            for index, block in enumerate(query.blocks(call)):
-                messages, rest = await run(block, is_owed=index > 0)
-                while True:
-                    for message in messages:
-                        await context.write(message)
-                    if is_last(messages):
-                        break
-                    messages, rest = await run(partial(next_pieces, rest), STEADY_WORK, True)
-            earlier += query.count
-            del data, query, block, messages, rest  # An idle stream is to hold nothing.
+            earlier += await self._stream_query(call, data, earlier, context)
+            del data  # An idle stream is to hold nothing.
             call.release(is_over=False)
+
+    async def _stream_query(self, call: Call, data: bytes, earlier: int, context: _Context) -> int:
+        """Write the answer to one query of a stream, and return how many cases it had."""
+        count, blocks, run = 0, iter(list[Share]()), self._scheduler.run
+
+        def first_block(call: Call, request: pb.QueryStreamRequest) -> Share:
+            nonlocal count, blocks
+            query = PendingQuery(call.model(request.query.model), request.query, earlier)
+            count, blocks = query.count, query.blocks(call)
+            return next(blocks)
+
+        messages, rest = await self._unary(pb.QueryStreamRequest, first_block, call, data)
+        while True:
+            for message in messages:
+                await context.write(message)
+            if not is_last(messages):
+                messages, rest = await run(partial(next_pieces, rest), STEADY_WORK, is_owed=True)
+            elif block := next(blocks, None):
+                messages, rest = await run(block, is_owed=True)
+            else:
+                return count

@@ -1,0 +1,141 @@
+"""The server's limits, and its answer to more than it can take."""
+
+import gc
+import math
+from functools import partial
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+import bnjax
+from bnjax.model import effort
+from bnjax.model.questions import Task
+from bnjax_service.server import forms
+from bnjax_service.server.batching import Share
+from bnjax_service.v1 import inference_pb2 as pb
+from tests.service.harness import HeldEngine, health, named, until
+
+ASIA = bnjax.example("asia")
+PRIOR = named("asia", [{}])
+LONG = partial(effort.spend, 10**10)
+
+
+@pytest.fixture
+def engine():
+    return HeldEngine(ASIA)
+
+
+def test_an_open_ended_run_stops_at_the_sample_limit(start, engine):
+    server = start({"asia": engine}, max_samples=200_000)
+    (result,) = server.stub.Query(named("asia", [{}], method="rejection", seconds=500)).results
+    assert 100_000 < result.diagnostics.samples <= 200_000
+
+
+@pytest.mark.parametrize("method", ["exact", "auto"])
+def test_work_is_stopped_at_the_time_limit(start, engine, method):
+    server = start({"asia": engine}, max_seconds=1e-9)
+    future = server.stub.Query.future(named("asia", [{}], method=method))
+    assert pushback(future) == -1
+    assert "limit of 1e-09 seconds" in future.details()
+
+
+def test_a_finished_call_leaves_no_evidence_for_the_collector(start, engine):
+    def shares():
+        return sum(type(thing) is Share for thing in gc.get_objects())
+
+    server = start({"asia": engine})
+    gc.collect()
+    gc.disable()
+    try:
+        before = shares()
+        server.stub.Query(named("asia", [{}] * 100))
+        clash = named("asia", [{"tub": "no"}], interventions={"tub": "no"})
+        assert server.stub.Query.future(clash).code() == StatusCode.INVALID_ARGUMENT
+        until(lambda: shares() <= before)
+    finally:
+        gc.enable()
+
+
+def pushback(future):
+    assert future.code() == StatusCode.RESOURCE_EXHAUSTED
+    return int(dict(future.trailing_metadata())["grpc-retry-pushback-ms"])
+
+
+def test_a_full_queue_refuses_at_once_while_health_answers(start, engine):
+    server = start({"asia": engine}, max_queued_calls=3)
+    with engine.holding():
+        futures = [server.occupy(engine, PRIOR), *server.queue([PRIOR] * 3)]
+        assert 50 <= pushback(server.stub.Query.future(PRIOR)) <= 150
+        assert health(server.channel) == "SERVING"
+        futures.pop().cancel()
+        until(lambda: server.metric("queued_calls") == 2)
+        futures += server.queue([PRIOR])
+    assert all(future.result().results for future in futures)
+    assert server.metric("calls_total", status="RESOURCE_EXHAUSTED") == 1
+
+
+def test_the_queue_is_bounded_in_work_lane_by_lane(start, engine):
+    server = start({"asia": engine}, max_queued_work=25 * 10**9, threads=2)
+    sample = named("asia", [{}], task=pb.TASK_SAMPLE)
+    with engine.holding(lambda question, _: question.task is Task.SAMPLE, LONG):
+        futures = [server.occupy(engine, sample) for _ in "ab"]
+        futures += server.queue([sample] * 2, "long")
+        assert pushback(server.stub.Query.future(sample)) > 0
+        assert server.stub.Query(PRIOR).results
+    assert all(future.result().results for future in futures)
+
+
+def test_the_queue_is_bounded_in_bytes_with_room_for_small_calls(start, engine):
+    server = start({"asia": engine}, max_queued_bytes=4 << 20)
+    large, too_large = (named("asia", [{}] * count) for count in (3000, 8000))
+    with engine.holding(lambda _, cases: cases.size > 1, LONG):
+        held = server.occupy(engine, large)
+        assert pushback(server.stub.Query.future(large)) > 0
+        assert pushback(server.stub.Query.future(too_large)) == -1
+        assert server.stub.Query(PRIOR).results
+    assert len(held.result().results) == 3000
+    until(lambda: server.metric("queued_bytes") == 0)
+
+
+LIMITED = [
+    (named("asia", [{}] * 11), "the limit for this model is 10"),
+    (named("asia", [{}], task=pb.TASK_SAMPLE, count=1001), "1,001 samples a case"),
+    (named("asia", [{}], method="importance", samples=1001), "limit is 1,000"),
+    (named("asia", [{}], method="gibbs", samples=10, burn_in=5000), "limit is 1,000"),
+    (named("asia", [{}], method="importance", seconds=61), "limit is 60"),
+    (named("asia", [{}] * 10, task=pb.TASK_JOINT), "use QueryStream"),
+]
+
+
+def test_a_request_cannot_pass_the_limits(start, engine):
+    limits = {"max_cases": 10, "max_samples": 1000, "max_seconds": 60, "max_reply_bytes": 20_000}
+    server = start({"asia": engine}, max_request_bytes=5000, **limits)
+    for request, message in LIMITED:
+        future = server.stub.Query.future(request)
+        assert pushback(future) == -1
+        assert message in future.details()
+    with pytest.raises(grpc.RpcError, match="larger than max"):
+        server.stub.Query(pb.QueryRequest(model="a" * 5000))
+
+
+def test_ever_new_questions_are_not_all_kept(start, monkeypatch):
+    monkeypatch.setattr(forms, "_MOST_FORMS", 5)
+    engine = bnjax.Engine(ASIA)
+    server = start({"asia": engine})
+    server.stub.Query(named("asia", [{}], variables=["lung"]))
+    before = sum(type(thing) is forms.Form for thing in gc.get_objects())
+    for bits in range(1, 60):
+        chosen = [name for place, name in enumerate(ASIA.variables) if bits >> place & 1]
+        server.stub.Query(named("asia", [{}], variables=chosen))
+    assert sum(type(thing) is forms.Form for thing in gc.get_objects()) <= before + 5
+
+
+def test_idle_models_give_up_their_plans_when_memory_is_short(start):
+    idle, busy = bnjax.Engine(ASIA), bnjax.Engine(ASIA)
+    limits = dict.fromkeys(("max_request_bytes", "max_reply_bytes", "max_queued_bytes"), 1 << 20)
+    server = start({"idle": idle, "busy": busy}, memory=4, **limits)
+    assert server.stub.Query(named("busy", [{}])).results[0].log_evidence == 0
+    until(lambda: server.metric("cache_bytes", model="idle") == 0)
+    (result,) = server.stub.Query(named("idle", [{"smoke": "yes"}])).results
+    assert result.log_evidence == pytest.approx(math.log(0.5))
