@@ -1,5 +1,6 @@
 """A network's structure in which chosen numbers are table entries, to take derivatives in."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from bnjax.model.network import Network
 from bnjax.model.noisy_table import NoisyTable
-from bnjax.planner.structure import Structure
+from bnjax.planner.structure import Chain, Structure
 
 _Family = tuple[list[int], Any]
 
@@ -25,7 +26,7 @@ def varied_structure(
         ([positions[parent] for parent in network.parents[name]], table)
         for name, table in network.tables.items()
     ]
-    varied = []
+    varied, chains = [], []
     for name, shape in shapes.items():
         parents, table = families[variable := positions[name]]
         if not isinstance(table, NoisyTable) or shape == table.shape:
@@ -33,6 +34,9 @@ def varied_structure(
             varied.append(variable)
         else:
             varied += _unfold(families, variable, table)
+            chains.append(
+                Chain(variable, table.severities.index(0), slice(len(sizes), len(families)))
+            )
             sizes += [sizes[variable]] * (len(families) - len(sizes))
     if network.noisy.isdisjoint(shapes):
         return Structure.of(network), varied
@@ -45,7 +49,8 @@ def varied_structure(
         {n: [names[p] for p in parents] for n, (parents, _) in zip(names, families, strict=True)},
         {n: table for n, (_, table) in zip(names, families, strict=True)},
     )
-    return Structure.of(unfolded), varied
+    structure = Structure.of(unfolded)
+    return dataclasses.replace(structure, chains=(*structure.chains, *chains)), varied
 
 
 def _unfold(families: list[_Family], variable: int, table: NoisyTable) -> list[int]:

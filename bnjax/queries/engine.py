@@ -110,6 +110,7 @@ class Engine(Diagnoser):
     def explanation(self, question: Question, cases: Cases, order: Sequence[int]) -> Explanation:
         """Explain the plan tailored to a batch that ``encoder`` made."""
         router, batch = self._intervened(question, cases, 0)
+        batch = router.structure.settled(batch)
         einsum = router.tailored(question, batch, self._positions(question.targets))
         limits = self._setup.limits
         plan = Plan.of(einsum, ordered_path(einsum, order)) if order else make_plan(einsum, limits)

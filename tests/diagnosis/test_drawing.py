@@ -94,3 +94,8 @@ def test_bad_queries():
         bnjax.Engine(random_markov_network(1, 3)).draw()
     with pytest.raises(bnjax.InvalidQuery, match="radius must be"):
         bnjax.Engine(binary(A=("", 0.5))).draw(radius=-1)
+
+
+def test_a_notebook_shows_a_network_with_its_states():
+    assert texts(boxes(ASIA.network._repr_svg_())["tub"]) == ["tub", "yes", "no"]
+    assert chain(150)._repr_svg_() is None

@@ -161,3 +161,17 @@ def test_bad_queries():
         bnjax.Engine(random_markov_network(1, 3)).sensitivity("V0", "s0")
     with pytest.raises(bnjax.TooLarge, match="max_operations"):
         bnjax.Engine(grid(8), max_operations=100).sensitivity("G7_7", "1")
+
+
+def test_absent_noisy_effects_do_not_link_their_causes():
+    causes, effects = [f"C{k}" for k in range(24)], ["E", "F", "G"]
+    network = bnjax.Network(
+        dict.fromkeys(causes + effects, ("no", "yes")),
+        dict.fromkeys(effects, causes),
+        dict.fromkeys(causes, (0.5, 0.5))
+        | dict.fromkeys(effects, bnjax.NoisyOr([0.5] * 24, present="yes")),
+    )
+    engine = bnjax.Engine(network, max_operations=3000)
+    result = engine.sensitivity("C0", "yes", dict.fromkeys(effects, "no"))
+    # The posterior is x / (x + 4), where x = P(E=no | C0=yes alone) is now 0.5.
+    assert result["E"][2, 0] == pytest.approx(4 / 4.5**2)

@@ -118,3 +118,11 @@ def test_a_contradiction_is_found_by_bisection(monkeypatch):
     case = {f"X{k}": str(k % 2) for k in range(64)}
     assert bnjax.Engine(network).contradiction(case) == ["X39", "X40"]
     assert len(calls) <= 20
+
+
+def test_a_plan_that_leaves_out_barren_variables(either_way):
+    network, cases = grid(3), [{"G0_0": "1", "G0_2": "0", "G1_0": bnjax.Likelihood([1, 2])}]
+    wide = grid(12)
+    near = {v: wide.tables[v] for v in network.variables}
+    engine = bnjax.Engine(wide, max_operations=1000)
+    assert_why(engine, bnjax.Network(network.states, network.parents, near), "G1_1", cases)

@@ -78,7 +78,7 @@ class _Varying:
         router, states = self._router, cases.states[:, : self._variables]
         padded = np.full((cases.size, len(router.structure.sizes)), UNOBSERVED, states.dtype)
         padded[:, : self._variables] = states
-        cases = cases._replace(states=padded)
+        cases = router.structure.settled(cases._replace(states=padded))
         try:
             solver = router.choose(study.inquiry.question, cases, (study.target,))
         except TooLarge:

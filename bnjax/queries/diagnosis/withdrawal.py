@@ -16,6 +16,7 @@ from bnjax.executor.derivatives import WithdrawalSolver
 from bnjax.executor.segments import Indices
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
+from bnjax.model.inquiries import findings_in
 from bnjax.model.questions import Answer
 from bnjax.queries.diagnosis.study import Floats, Study, answer_of, by_state, normalised, withdrawn
 from bnjax.queries.router import Router
@@ -59,10 +60,11 @@ def _solver(study: Study) -> WithdrawalSolver | None:
     """Return the solver of a plan that fixes no finding, unless it is too large."""
     structure, setup = study.router.structure, study.router.setup
     router = study.kept("why", lambda name: Router(structure, name, setup, WithdrawalSolver), 0)
-    blank = np.broadcast_to(study.cases.states.dtype.type(UNOBSERVED), study.cases.states.shape)
+    # To the router, these observe all that any case does, and fix nothing.
+    states = np.full((1 + study.cases.size, len(structure.sizes)), UNOBSERVED, np.int8)
+    states[0, findings_in(study.cases).any(axis=0)] = 0
     with contextlib.suppress(TooLarge):
-        everything = tuple(range(structure.variables))
-        solver = router.choose(study.inquiry.question, Cases(blank), everything)
+        solver = router.choose(study.inquiry.question, Cases(states), (study.target,))
         assert isinstance(solver, WithdrawalSolver)
         return solver
     return None
