@@ -74,11 +74,12 @@ class Hold:
 
     def __init__(self):
         self.entered, self.ended = threading.Event(), threading.Event()
+        self.gave_up = False
 
     def __call__(self, context):
         context.add_callback(self.ended.set)
         self.entered.set()
-        self.ended.wait(30)
+        self.gave_up = not self.ended.wait(30)
 
 
 def abort(code, **trailers):

@@ -5,6 +5,7 @@ import trustme
 
 import bnjax
 from bnjax_service import AsyncClient, Client, ServerError, Tls
+from bnjax_service.cli.main import main
 from bnjax_service.server.lifecycle import serving_in_background
 from bnjax_service.server.settings import Settings
 
@@ -59,6 +60,8 @@ def test_mutual_tls(engines, pem):
 
     with serving(engines, pem, tls_client_ca=pem / "ca") as address:
         assert asyncio.run(ask(address)) == pytest.approx(-0.6931471805599453)
+        query = ["query", "asia", "--server", address, f"--tls-ca={pem}/ca"]
+        assert main([*query, f"--tls-cert={pem}/caller.crt", f"--tls-key={pem}/caller.key"]) == 0
         assert not is_served(address, as_("stranger"))
         assert not is_served(address, Tls(ca=pem / "ca"))
 

@@ -1,14 +1,13 @@
-"""The client's deadlines, retries and use of several servers."""
+"""The client's use of several servers."""
 
 import contextlib
 import hashlib
-import math
 import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from grpc import StatusCode
 
 import bnjax
 from benchmarks.workloads import draw_cases
-from bnjax_service import Client, Overloaded, ServerError
+from bnjax_service import Client, ServerError
 from bnjax_service.client import batch, exchanges
 from bnjax_service.client import replicas as connections
 from tests.networks import bnlearn, network_path
@@ -24,12 +23,6 @@ from tests.service.relays import Hold, abort, relaying
 
 ASIA = draw_cases(bnjax.example("asia"), 101, seed=0)
 OVERLOADED = abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="1")
-
-
-@pytest.fixture
-def relay(address):
-    with relaying(address) as relay:
-        yield relay
 
 
 @pytest.fixture
@@ -48,11 +41,6 @@ def spread(relays):
 def small_parts(monkeypatch):
     monkeypatch.setattr(batch, "_PART_CELLS", 80)
     monkeypatch.setattr(exchanges, "_REQUEST_CASES", 16)
-
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(connections, "_FIRST_PAUSE", 0.001)
 
 
 def assert_close(remote, local):
@@ -93,6 +81,16 @@ def test_one_name_for_several_replicas(twins, engines, monkeypatch):
     assert {one.cases[-1], other.cases[-1]} == {50, 51}
 
 
+def test_a_diagnosis_of_many_calls_keeps_to_one_version(twins, engines, monkeypatch):
+    model, one, other = twins
+    monkeypatch.setattr("bnjax_service.codec.diagnoses._CALL_CASES", 16)
+    one.versions, other.versions, one.cases, other.cases = ["old"], ["new"], [], []
+    remote, local = (m.information("lung", ASIA) for m in (model, engines["asia"]))
+    np.testing.assert_allclose(remote["xray"], local["xray"], rtol=0, atol=1e-14)
+    (whole,) = (relay for relay in (one, other) if relay.cases[-7:] == [*[16] * 6, 5])
+    assert remote.content_hash == whole.versions[0]
+
+
 def test_a_split_batch_is_answered_as_if_whole(spread, relays, engines, small_parts):
     engine = engines["asia"]
     assert_close(spread.marginals(ASIA), engine.marginals(ASIA))
@@ -100,7 +98,8 @@ def test_a_split_batch_is_answered_as_if_whole(spread, relays, engines, small_pa
     assert all(relay.cases for relay in relays)
     remote, local = (model.sample(9, ASIA, seed=5).indices for model in (spread, engine))
     assert remote.tolist() == local.tolist()
-    assert spread.mpe(ASIA).indices.tolist() == engine.mpe(ASIA).indices.tolist()
+    options = {"method": "likelihood_weighting", "samples": 2000, "seed": 5, "check": False}
+    assert_close(spread.marginals(ASIA, **options), engine.marginals(ASIA, **options))
 
 
 def test_an_error_in_a_part_names_the_first_bad_row_of_the_batch(spread, small_parts):
@@ -112,15 +111,20 @@ def test_an_error_in_a_part_names_the_first_bad_row_of_the_batch(spread, small_p
 def test_a_failed_part_ends_the_others(relays, monkeypatch):
     monkeypatch.setattr(batch, "_PART_CELLS", 80)
     hold = Hold()
-    turns = iter(
-        [hold, lambda context: hold.entered.wait(30) and abort(StatusCode.INTERNAL)(context)]
-    )
+
+    def first_part_fails(relay, context):
+        if relay.cases == [50]:
+            return hold(context)
+        hold.entered.wait(30)
+        return abort(StatusCode.INTERNAL)(context)
+
     for relay in relays[:2]:
-        relay.faults = [lambda context: next(turns)(context)]
+        relay.faults = [partial(first_part_fails, relay)]
     with Client([relay.address for relay in relays[:2]]) as client:
         with pytest.raises(ServerError, match="INTERNAL"):
             client.model("asia").marginals(ASIA)
         assert hold.ended.wait(10)
+        assert not hold.gave_up
 
 
 def test_replicas_with_different_versions_never_share_an_answer(spread, relays, small_parts):
@@ -131,35 +135,11 @@ def test_replicas_with_different_versions_never_share_an_answer(spread, relays, 
     assert result.content_hash == whole.versions[0]
 
 
-def test_a_stream_that_changes_version_is_asked_again(relay, small_parts, monkeypatch):
-    monkeypatch.setattr(exchanges, "_UNARY_BYTES", 0)
-    relay.versions = ["old", "new"]
-    with Client(relay.address) as client:
-        assert {best.content_hash for best in client.model("asia").top(2, ASIA)} == {"new"}
-        assert relay.cases == [101, 101]
-        relay.versions = list(map(str, range(1000)))
-        with pytest.raises(ServerError, match="kept changing"):
-            client.model("asia").marginals(ASIA)
-
-
-@pytest.mark.parametrize("is_streamed", [False, True])
-def test_passing_failures_are_retried(relay, engines, small_parts, monkeypatch, is_streamed):
-    monkeypatch.setattr(exchanges, "_UNARY_BYTES", 0 if is_streamed else 1 << 20)
-    with Client(relay.address, retries=2) as client:
-        model = client.model("asia")
-        relay.faults = [OVERLOADED, abort(StatusCode.UNAVAILABLE)]
-        assert_close(model.marginals(ASIA), engines["asia"].marginals(ASIA))
-        relay.faults = [OVERLOADED] * 4
-        with pytest.raises(Overloaded):
-            model.marginals(ASIA)
-    assert len(relay.cases) == 6
-
-
 @pytest.mark.parametrize(
     ("fault", "error"),
     [
         (abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="-1"), bnjax.TooLarge),
-        (abort(StatusCode.FAILED_PRECONDITION), bnjax.InvalidQuery),
+        (abort(StatusCode.INVALID_ARGUMENT), bnjax.InvalidQuery),
         (abort(StatusCode.INTERNAL), ServerError),
     ],
 )
@@ -171,70 +151,22 @@ def test_lasting_failures_are_not(spread, relays, fault, error):
     assert sum(len(relay.cases) for relay in relays) == 1
 
 
+@pytest.mark.parametrize("code", [StatusCode.NOT_FOUND, StatusCode.FAILED_PRECONDITION])
+def test_a_replica_that_lacks_the_model_is_passed_over(twins, code):
+    model, one, other = twins
+    one.faults = [abort(code)] * 99
+    assert [model.marginals().status for _ in range(4)] == ["ok"] * 4
+    other.faults = [abort(code)] * 99
+    with pytest.raises(bnjax.InvalidQuery, match="as ordered"):
+        model.marginals()
+
+
 def test_another_replica_is_tried_before_any_retry(relays):
     relays[0].faults, relays[1].faults = [OVERLOADED] * 9, [abort(StatusCode.UNAVAILABLE)] * 9
     with Client([relay.address for relay in relays], retries=0) as client:
         model = client.model("asia")
         assert [model.marginals().status for _ in range(3)] == ["ok"] * 3
     assert len(relays[2].cases) == 3
-
-
-def test_the_servers_pushback_is_kept_unless_the_deadline_comes_first(relay):
-    with Client(relay.address) as client:
-        model = client.model("asia")
-        relay.faults = [abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="200")]
-        start = time.monotonic()
-        model.marginals()
-        assert time.monotonic() - start >= 0.2
-        relay.faults = [abort(StatusCode.RESOURCE_EXHAUSTED, grpc_retry_pushback_ms="30000")]
-        with pytest.raises(Overloaded):
-            model.with_timeout(20).marginals()
-
-
-def test_retries_share_one_deadline(relay):
-    left = []
-
-    def slow_failure(context):
-        left.append(context.time_remaining())
-        time.sleep(0.2)
-        OVERLOADED(context)
-
-    relay.faults = [slow_failure] * 2
-    with Client(relay.address, timeout=5) as client:
-        model = client.model("asia")
-        model.marginals()
-        assert left[1] < left[0] - 0.1 < 5
-        relay.faults = [Hold()]
-        with pytest.raises(ServerError) as raised:
-            model.with_timeout(0.1).marginals()
-        assert (raised.value.code, model.timeout) == (StatusCode.DEADLINE_EXCEEDED, 5)
-
-
-def test_closing_ends_running_calls(relay):
-    relay.faults = [hold := Hold()]
-    with ThreadPoolExecutor(1) as thread, Client(relay.address) as client:
-        running = thread.submit(client.model("asia").marginals)
-        assert hold.entered.wait(30)
-    with pytest.raises(ServerError, match="closed"):
-        running.result()
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"address": []},
-        {"address": "127.0.0.1:1,"},
-        {"address": ("127.0.0.1", 50051)},
-        {"timeout": 0},
-        {"timeout": math.nan},
-        {"timeout": "5"},
-        {"retries": -1},
-        {"tls": "ca.pem"},
-    ],
-)
-def test_bad_options(options):
-    with pytest.raises(bnjax.InvalidQuery, match=", not "):
-        Client(**options)
 
 
 def test_no_answer_is_lost_or_wrong_when_a_replica_is_killed_under_load(engines, monkeypatch):

@@ -3,22 +3,31 @@
 import contextlib
 import itertools
 import random
+import re
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import grpc
 from grpc import StatusCode
 
 from bnjax_service.client.call import Call
 from bnjax_service.client.tls import Connector
-from bnjax_service.codec.statuses import Overloaded, ServerError, error_of
+from bnjax_service.codec.statuses import (
+    Overloaded,
+    ServerError,
+    StaleEvidence,
+    UnknownModel,
+    error_of,
+)
 from bnjax_service.v1.diagnosis_pb2_grpc import DiagnosisServiceStub
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 
 _T = TypeVar("_T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+# Other threads take turns too, so one try for each server of a name may not reach them all.
+_LEAST_LOOKS = 10
 _OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # The defaults take 30 s to find a new replica, and up to 2 minutes to try one again.
@@ -100,39 +109,47 @@ class Replicas:
 
         No RPC changes anything on a server, so each is safe to repeat.
         """
-        for retry in itertools.count():
-            for address, _, stub in self._in_turn():
-                call.check()
-                if self._is_closed:
-                    raise ServerError(f"the client of {address} is closed")
-                try:
-                    return attempt(stub)
-                except grpc.RpcError as ended:
-                    trailers: Any = ended.trailing_metadata()
-                    error = error_of(ended.code(), ended.details() or "", address, trailers)
-                    if ended.code() not in _INTERRUPTED and not isinstance(error, Overloaded):
-                        raise error from None
-            if retry == self._retries or not call.pause(_pause_after(error, retry)):
-                break
-        raise error
+        targets, failures, mismatches = self._in_turn(), 0, 0
+        while True:
+            address, _, stub = next(targets)
+            call.check()
+            if self._is_closed:
+                raise ServerError(f"the client of {address} is closed")
+            try:
+                return attempt(stub)
+            except grpc.RpcError as ended:
+                code, trailers = ended.code(), cast(Any, ended.trailing_metadata())
+                error = error_of(code, ended.details() or "", address, trailers)
+            if isinstance(error, UnknownModel | StaleEvidence):
+                # Replicas load a new file at different times, so another may have this model.
+                mismatches += 1
+                if (count := self.count()) > 1 and mismatches < max(count, _LEAST_LOOKS):
+                    continue
+            elif code in _INTERRUPTED or isinstance(error, Overloaded):
+                failures += 1
+                rounds, is_mid_round = divmod(failures, len(self._targets))
+                if is_mid_round or (rounds <= self._retries and call.pause(_pause(error, rounds))):
+                    continue
+            raise error
 
     def _in_turn(self) -> Iterator[_Target]:
         first = self._targets[next(self._turns) % len(self._targets)]
         yield first
         # In a fixed order, a dead replica's whole share would fall on the next one.
         others = [target for target in self._targets if target is not first]
-        yield from random.sample(others, len(others))
+        yield from itertools.cycle([*random.sample(others, len(others)), first])
 
 
 def _servers_at(address: str) -> int:
-    host = address.removeprefix("dns:///").rpartition(":")[0]
+    if not (named := re.fullmatch(r"(?:dns:/*)?([\w.-]+):\d+", address)):
+        return 1 + address.count(",")  # One of gRPC's other schemes, of which some are lists.
     try:
-        return len(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+        return len(socket.getaddrinfo(named[1], None, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):
-        return 1  # gRPC knows more kinds of address, and reports one that is wrong.
+        return 1  # The call itself will report a name that is wrong.
 
 
-def _pause_after(error: Exception, retry: int) -> float:
+def _pause(error: Exception, rounds: int) -> float:
     """Back off at random, so that callers who were refused together do not return together."""
-    pause = min(_FIRST_PAUSE * 2.0 ** min(retry, 16), _LONGEST_PAUSE) * random.uniform(0.5, 1)
+    pause = min(_FIRST_PAUSE * 2.0 ** min(rounds - 1, 16), _LONGEST_PAUSE) * random.uniform(0.5, 1)
     return max(pause, error.retry_after) if isinstance(error, Overloaded) else pause
