@@ -10,7 +10,7 @@ import bnjax
 from bnjax.formats.cases import CaseBatch
 from bnjax_service.cli import output
 from bnjax_service.cli.answers.probabilities import MarginalsReport
-from bnjax_service.cli.scoring import score
+from bnjax_service.cli.answers.writing import writer
 from bnjax_service.client import Client
 
 _CASE = {"asia": "yes", "smoke": "yes", "dysp": "yes"}
@@ -30,7 +30,8 @@ def demo(arguments: Namespace) -> int:
         print(f"Serving asia on {address} ({engine.device.device_kind}).", file=commentary)
         print("One case: a smoker, back from Asia and short of breath.\n", file=commentary)
         case = CaseBatch(model.domain, model.encoder.encode(_CASE), 0)
-        score([case], lambda one: MarginalsReport(model.marginals(one), one), 1, arguments)
+        with writer(form, arguments.output) as write:
+            write(MarginalsReport(model.marginals(case), case))
 
         cases = np.full((_BATCH, len(model.variables)), -1, np.int8)
         columns = [model.variables.index(variable) for variable in _FINDINGS]
