@@ -5,7 +5,9 @@ import platform
 from importlib import metadata
 
 from benchmarks import parts
+from benchmarks.honesty import honesty
 from benchmarks.peers import PEERS
+from benchmarks.samplers import samplers
 from benchmarks.workloads import HARD, SUITE
 
 _PARTS = {
@@ -17,6 +19,8 @@ _PARTS = {
         parts.polytrees,
         parts.reading,
         parts.competition,
+        samplers,
+        honesty,
     )
 }
 

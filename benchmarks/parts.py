@@ -94,7 +94,7 @@ def reading(settings: Settings) -> None:
     for name, (ours, theirs) in times.items():
         row(name, ms(ours), "fails" if math.isnan(theirs) else ms(theirs))
     shared = np.array([pair for pair in times.values() if not math.isnan(pair[1])])
-    row("all that both read", *map(_ms, shared.sum(axis=0)))
+    row("all that both read", *map(ms, shared.sum(axis=0)))
 
 
 def competition(_: Settings) -> None:

@@ -1,6 +1,7 @@
 """The bnlearn networks, and cases drawn from them. The tests use these too."""
 
 import graphlib
+import itertools
 import os
 from importlib import metadata
 from pathlib import Path
@@ -66,6 +67,17 @@ def polytree(size: int, seed: int) -> Network:
         for name in names
     }
     return Network(states, parents, tables)
+
+
+def grid(side: int) -> Network:
+    """Return a square of binary variables, each a child of those above it and to its left."""
+    random = np.random.default_rng(side)
+    parents, tables = {}, {}
+    for i, j in itertools.product(range(side), repeat=2):
+        near = [f"G{a}_{b}" for a, b in ((i - 1, j), (i, j - 1)) if min(a, b) >= 0]
+        ones = random.uniform(0.1, 0.9, [2] * len(near))
+        parents[f"G{i}_{j}"], tables[f"G{i}_{j}"] = near, np.stack([1 - ones, ones], axis=-1)
+    return Network(dict.fromkeys(parents, ("0", "1")), parents, tables)
 
 
 class Work(NamedTuple):

@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import bnjax
+from benchmarks.workloads import grid as grid
 from benchmarks.workloads import network_path
 
 
@@ -30,16 +31,6 @@ def chain(length):
 
 def naive_bayes(children, rows=((0.001, 0.002), (0.002, 0.001))):
     return binary(H=("", 0.3), **{f"C{k}": ("H", rows[k % 2]) for k in range(children)})
-
-
-def grid(side):
-    random = np.random.default_rng(side)
-    families = {}
-    for i in range(side):
-        for j in range(side):
-            parents = [f"G{a}_{b}" for a, b in ((i - 1, j), (i, j - 1)) if min(a, b) >= 0]
-            families[f"G{i}_{j}"] = (parents, random.uniform(0.1, 0.9, 2 ** len(parents)))
-    return binary(**families)
 
 
 @functools.cache

@@ -17,11 +17,11 @@ from bnjax.approximate.script import Script
 from bnjax.approximate.tally import Tally
 from bnjax.executor.devices import profile_of
 from bnjax.executor.rows import as_one_function
-from bnjax.executor.segments import Indices, ranges
+from bnjax.executor.segments import ranges
 
 _MOST_EXECUTABLES = 64
 # A launch makes about this many draws: enough to hide its cost, and soon over.
-_LAUNCH_DRAWS = 1 << 22
+_LAUNCH_DRAWS = 3 << 21
 # Within a launch a chain's sums are float32, and this many samples leave them digits to spare.
 _MOST_SAMPLES_A_CHAIN = 1 << 10
 _MOST_KEPT = 1 << 20
@@ -39,7 +39,7 @@ class Launch(NamedTuple):
     """What came of one launch.
 
     Attributes:
-        states: Where the chains stand, (cases, variables + 1, lanes).
+        states: Where the chains stand, (cases, variables and spare rows, lanes).
         draws: The recorded variables' states in the first case's samples, (samples, variables).
         logs: The logarithms of those samples' weights.
     """
@@ -72,16 +72,17 @@ class Chains:
         most = min(most, _MOST_SAMPLES_A_CHAIN)
         if recorded:
             most = min(most, max(_MOST_KEPT // (_padded_length(len(recorded)) * shape.lanes), 1))
+        most = 1 << most.bit_length() - 1
         self.launch_samples = most * shape.chains
         self._order = Order(
             np.zeros_like(script.spans),
-            np.stack([_padded(layout.variables[columns]), _padded(layout.states[columns])]),
-            _padded(np.array(recorded, np.intp)),
+            _padded(np.array([layout.variables[columns], layout.states[columns]], np.uint32)),
+            _padded(np.array(recorded, np.uint32)),
             np.zeros(8, np.uint64),
         )
-        known = np.pad(findings.states, ((0, 0), (0, 1)), constant_values=-1)
+        known = _padded(findings.states, spare=1)
         states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
-        case = Case(known, np.pad(findings.logs, ((0, 0), (0, 1))), keys, states)
+        case = Case(known, _padded(findings.logs), keys, states)
         with jax.enable_x64(True):
             self._script, self._case = jax.device_put((script, case), model.device)
         leaves, tree = jax.tree.flatten((self._script, self._order, self._case))
@@ -140,10 +141,13 @@ def _fold(replicates: int, sums: Sums) -> Sums:
     return Sums(columns, weights, (sums.squares * scales**2).sum(), peak)
 
 
-def _padded(indices: Indices) -> NDArray[np.uint32]:
-    return np.pad(indices, (0, _padded_length(len(indices)) - len(indices))).astype(np.uint32)
+def _padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
+    *shape, length = array.shape
+    padded = np.zeros((*shape, _padded_length(length + spare)), array.dtype)
+    padded[..., :length] = array
+    return padded
 
 
 def _padded_length(length: int) -> int:
     """Round up, so that few kernels are compiled. None may have length 1: see `as_one_function`."""
-    return max(1 << (length - 1).bit_length(), 2 * COLUMNS_A_GROUP)
+    return max(1 << (length - 1).bit_length(), 4 * COLUMNS_A_GROUP)

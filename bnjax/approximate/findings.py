@@ -52,7 +52,7 @@ class Findings(NamedTuple):
 
     def take(self, rows: slice | Indices) -> "Findings":
         """Return some of the cases."""
-        return Findings(*(array[rows] for array in self))
+        return Findings(self.states[rows], self.logs[rows], self.log_scales[rows])
 
     def as_weights(self, layout: Layout) -> NDArray[np.float64]:
         """Return ``logs`` with -inf at each state that an observed state rules out."""

@@ -124,10 +124,14 @@ class _GibbsRun:
         if request.task is not Task.MARGINALS:
             own = np.arange(len(request.model.layout.states), means.shape[1])
         errors = with_unseen(variances[:, own], np.array(1 / effective))
+        probabilities, errors = request.settled(means[:, own], errors)
         estimate = request.refused(Problem.NONE)._replace(
-            effective_samples=np.array([effective]), r_hat=np.array([r_hat]), samples=taken
+            probabilities=probabilities,
+            errors=errors,
+            effective_samples=np.array([effective]),
+            r_hat=np.array([r_hat]),
+            samples=taken,
         )
-        estimate = Estimate(*request.settled(means[:, own], errors), *estimate[2:])
         return (
             estimate.refusing(Problem.CHAINS_STUCK, self._is_stuck(halves))
             .refusing(Problem.CHAINS_DISAGREE, is_markov and not r_hat <= _MOST_R_HAT)

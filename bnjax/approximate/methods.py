@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -86,10 +87,11 @@ def _request(
     findings: Findings,
     targets: tuple[int, ...],
     row: int,
-    dtype: np.dtype[np.integer],
+    dtype: np.dtype[Any],
     report: _Reporter,
 ) -> Request:
-    settings, salt, draws = question.approximation or Approximation(), (question.seed,), None
+    settings, draws = question.approximation or Approximation(), None
+    salt: tuple[int, ...] = (question.seed,)
     if question.task is Task.SAMPLE:
         salt += (row,)
         draws = Draws(question.repeats, len(targets), dtype, int(findings.keys(*salt)[0]))

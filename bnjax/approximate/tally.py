@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from bnjax.approximate.findings import log
 from bnjax.model.approximation import Problem
@@ -79,10 +79,10 @@ class Estimate(NamedTuple):
     samples: int | NDArray[np.integer]
     problems: NDArray[np.integer]
 
-    def refusing(self, problem: Problem, where: NDArray[np.bool_] | bool) -> "Estimate":
+    def refusing(self, problem: Problem, where: ArrayLike) -> "Estimate":
         """Return the estimate with a problem in some cases, unless they have one already."""
         return self._replace(
-            problems=np.where(where & (self.problems == 0), problem, self.problems)
+            problems=np.where(np.logical_and(where, self.problems == 0), problem, self.problems)
         )
 
 

@@ -1,0 +1,115 @@
+"""Whether approximate answers that are marked ok lie within their stated errors."""
+
+import sys
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+import bnjax
+from benchmarks import trials
+from benchmarks.parts import Settings
+from benchmarks.reporting import figure, header, isolated, row
+from benchmarks.workloads import OTHERS, SUITE, draw_cases, grid, network_path
+
+_METHODS = ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
+_OBSERVED = (0.05, 0.2)
+_CASES = 5
+# Among a million probabilities, chance alone reaches about five errors.
+_CONFIDENTLY_WRONG = 7
+
+
+class Record(NamedTuple):
+    """One method's answers to some cases. A miss is an error over the stated error."""
+
+    answered: int
+    worst_error: float
+    worst_miss: float
+    covered: int
+    probabilities: int
+
+
+def honesty(settings: Settings) -> None:
+    """Every method on the bnlearn networks, against exact answers, and auto on a wide grid."""
+    names = settings.networks + (list(OTHERS) if set(SUITE) <= set(settings.networks) else [])
+    print(f"\nCases answered of {_CASES}, then their worst error, also in stated errors.")
+    header("network", "observed", *_METHODS)
+    records = {}
+    for name in names:
+        for observed, own in isolated(_records, name, settings.options).items():
+            records[name, observed] = own
+            row(name, f"{observed:.0%}", *map(_cell, own))
+    header(
+        "method", "observed", "answered", "refused", "worst error", "in stated errors", "within two"
+    )
+    for place, method in enumerate(_METHODS):
+        for observed in _OBSERVED:
+            answered, errors, misses, covered, counts = np.array(
+                [records[name, observed][place] for name in names]
+            ).T
+            has_errors, total = counts.sum() > 0, int(answered.sum())
+            row(
+                *(method, f"{observed:.0%}", total, _CASES * len(names) - total),
+                figure(errors.max()),
+                f"{misses.max():.1f}" if has_errors else "",
+                f"{covered.sum() / counts.sum():.1%}" if has_errors else "",
+            )
+    header(
+        "40 by 40 grid, observed", "auto chose", "seconds", "effective samples", "largest stderr"
+    )
+    for cells in isolated(_on_a_grid, settings.options):
+        row(*cells)
+    if max(r.worst_miss for own in records.values() for r in own) > _CONFIDENTLY_WRONG:
+        sys.exit("an answer that is marked ok is confidently wrong")
+
+
+def _records(name: str, options: trials.Options) -> dict[float, list[Record]]:
+    network = bnjax.load(network_path(name))
+    engine, records = bnjax.Engine(network, **options), {}
+    for seed, observed in enumerate(_OBSERVED):
+        cases = draw_cases(network, _CASES, seed, observed)
+        exact = engine.marginals(cases).probabilities
+        records[observed] = [_record(engine.marginals(cases, method=m), exact) for m in _METHODS]
+    return records
+
+
+def _record(result: bnjax.Marginals, exact: np.ndarray) -> Record:
+    assert result.stderr is not None
+    errors, stated = (
+        abs(result.probabilities - exact)[result.ok],
+        result.stderr.probabilities[result.ok],
+    )
+    # A probability with no stated error must be exact. Loopy propagation states nothing at all.
+    misses = np.nan_to_num(errors / np.maximum(stated, 1e-9))
+    # Those that a sample hardly ever hits are always covered, and would flatter the share.
+    judged = misses[(stated > 0) & (np.minimum(exact, 1 - exact)[result.ok] > 0.01)]
+    return Record(
+        len(errors), errors.max(initial=0), misses.max(initial=0), (judged < 2).sum(), len(judged)
+    )
+
+
+def _cell(record: Record) -> str:
+    miss = f" ({record.worst_miss:.1f})" if record.probabilities else ""
+    return f"{record.answered}: {record.worst_error:.4f}{miss}" if record.answered else "0"
+
+
+def _on_a_grid(options: trials.Options) -> list[tuple[object, ...]]:
+    network = grid(40)
+    engine = bnjax.Engine(network, **options)
+    rows: list[tuple[object, ...]] = []
+    corner = np.where(np.arange(len(network.variables)) == len(network.variables) - 1, 1, -1)[None]
+    cases = {f"{share:.0%}": draw_cases(network, 1, 0, share) for share in _OBSERVED}
+    for title, case in {"the last corner": corner, **cases}.items():
+        started = time.perf_counter()
+        result = engine.marginals(case, method="auto")
+        assert result.diagnostics is not None
+        assert result.stderr is not None
+        rows.append(
+            (
+                *(title, result.method if result.ok[0] else "refused"),
+                f"{time.perf_counter() - started:.1f}",
+                figure(result.diagnostics.effective_samples[0]),
+                figure(result.stderr.probabilities.max()),
+            )
+        )
+    return rows

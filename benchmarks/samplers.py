@@ -1,0 +1,118 @@
+"""How fast the samplers are, beside their peers: in samples a second, and in error against time."""
+
+import math
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import bnjax
+from benchmarks import sampler_peers, trials
+from benchmarks.parts import Settings
+from benchmarks.reporting import figure, header, isolated, row
+from benchmarks.sampler_peers import Sampled, Sampler
+from benchmarks.workloads import States, draw_cases, network_path
+
+PLOT = Path("build/error-against-time.png")
+
+_NETWORKS = ("alarm", "hepar2", "andes", "pigs")
+_OBSERVED = 0.1
+_METHODS = ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
+_BNLEARN, _PYAGRUM_GIBBS = "bnlearn weighting", "pyAgrum Gibbs"
+_RIVALS = {"likelihood_weighting": _BNLEARN, "gibbs": _PYAGRUM_GIBBS}
+_LONG_ENOUGH = 0.7
+_RARE_EVIDENCE = ("andes", "pathfinder")
+_RARE_CASES = 10
+_BUDGETS = (0.1, 1.0)
+
+_Curve = list[tuple[int, float, float]]
+
+
+def samplers(settings: Settings) -> None:
+    """Samples a second, error against time, and what importance sampling gains."""
+    peers: dict[str, Sampler] = {}
+    if settings.peers:
+        peers[_PYAGRUM_GIBBS] = sampler_peers.pyagrum_gibbs
+        peers["pyAgrum weighting"] = sampler_peers.pyagrum_weighting
+        if sampler_peers.has_bnlearn():
+            peers[_BNLEARN] = sampler_peers.bnlearn_weighting
+        else:
+            print("\nSkipping bnlearn: put Rscript, with r-bnlearn from conda-forge, on the PATH.")
+    names = [name for name in _NETWORKS if name in settings.networks]
+    curves = {name: isolated(_curves, name, peers, settings.options) for name in names}
+    print(f"\nSamples a second at {_OBSERVED:.0%} observed, and in brackets ours over the peer's.")
+    header("network", *_METHODS[:-1], *peers)
+    for name, own in curves.items():
+        rates = {who: curve[-1][0] / curve[-1][1] for who, curve in own.items()}
+        ratios = {m: f" ({figure(rates[m] / rates[p])})" for m, p in _RIVALS.items() if p in rates}
+        row(name, *(f"{rates[who]:.3g}{ratios.get(who, '')}" for who in (*_METHODS[:-1], *peers)))
+    if curves:
+        _plot(curves)
+        print(f"\nError against time is plotted in {PLOT}.")
+    print(f"\nRoot mean square error over {_RARE_CASES} cases at 20% observed, in the same time.")
+    header("network", "seconds a case", "likelihood_weighting", "importance", "ratio")
+    for name in (name for name in _RARE_EVIDENCE if name in settings.networks):
+        for seconds, (plain, informed) in isolated(_errors_in_time, name, settings.options).items():
+            row(name, seconds, figure(plain), figure(informed), figure(plain / informed))
+
+
+def _curves(name: str, peers: dict[str, Sampler], options: trials.Options) -> dict[str, _Curve]:
+    """Return each sampler's (samples, seconds, error) at growing counts, for one case."""
+    network = bnjax.load(network_path(name))
+    engine, case = bnjax.Engine(network, **options), draw_cases(network, 1, 0, _OBSERVED)[0]
+    exact = engine.marginals(case[None]).probabilities[0]
+    runs = {method: partial(_ours, engine, method, case) for method in _METHODS}
+    runs |= {who: partial(peer, network, case) for who, peer in peers.items()}
+    curves: dict[str, _Curve] = {who: [] for who in runs}
+    for who, run in runs.items():
+        for count in (4**power for power in range(4, 14)):
+            samples, seconds, probabilities = run(count)
+            curves[who].append((samples, seconds, _root_mean_square(probabilities - exact)))
+            if seconds > _LONG_ENOUGH or who == "loopy":
+                break
+    return curves
+
+
+def _ours(engine: bnjax.Engine, method: str, case: States, samples: int) -> Sampled:
+    """Time a default call. A refused one is drawn as no point."""
+    for seed in range(2):  # The first call compiles.
+        started = time.perf_counter()
+        result = engine.marginals(case[None], method=method, samples=samples, seed=seed)
+    return Sampled(samples, time.perf_counter() - started, result.probabilities[0])
+
+
+def _errors_in_time(name: str, options: trials.Options) -> dict[float, list[float]]:
+    network = bnjax.load(network_path(name))
+    engine, cases = bnjax.Engine(network, **options), draw_cases(network, _RARE_CASES, 0)
+    exact = engine.marginals(cases).probabilities
+
+    def error(method: str, seconds: float) -> float:
+        raw = engine.marginals(cases, method=method, seconds=seconds, check=False)
+        # A case in which no sample has weight has no error to count, which favours that method.
+        return _root_mean_square((raw.probabilities - exact)[raw.ok])
+
+    return {s: [error(m, s) for m in ("likelihood_weighting", "importance")] for s in _BUDGETS}
+
+
+def _root_mean_square(errors: np.ndarray) -> float:
+    return math.sqrt(np.mean(errors**2))
+
+
+def _plot(curves: dict[str, dict[str, _Curve]]) -> None:
+    from matplotlib.figure import Figure
+
+    plot = Figure(figsize=(11, 3.8), layout="constrained")
+    panels = plot.subplots(1, len(curves), sharex=True, sharey=True, squeeze=False)[0]
+    for panel, (name, own) in zip(panels, curves.items(), strict=True):
+        for who, curve in own.items():
+            _, seconds, errors = zip(*curve, strict=True)
+            is_ours = who in _METHODS
+            label = f"bnjax {who}" if is_ours else who
+            panel.loglog(seconds, errors, "o-" if is_ours else "s--", label=label, markersize=4)
+        panel.set(title=name, xlabel="seconds")
+        panel.grid(alpha=0.3)
+    panels[0].set_ylabel("root mean square error")
+    plot.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    PLOT.parent.mkdir(exist_ok=True)
+    plot.savefig(PLOT, dpi=100)
