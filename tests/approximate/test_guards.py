@@ -1,0 +1,186 @@
+"""Refusals, budgets, seeds and resources."""
+
+import dataclasses
+import io
+import itertools
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import bnjax
+from benchmarks.workloads import draw_cases
+from bnjax.executor import devices
+from bnjax.model.progress import watching
+from tests.networks import AB, COPY, binary, bnlearn, chain, mixed_cases, naive_bayes
+
+SAMPLERS = ["rejection", "likelihood_weighting", "importance", "gibbs"]
+
+
+def clique(size, table):
+    states = dict.fromkeys(map(str, range(size)), ("0", "1"))
+    pairs = itertools.combinations(states, 2)
+    return bnjax.MarkovNetwork(
+        states, [bnjax.Factor({a: states[a], b: states[b]}, table) for a, b in pairs]
+    )
+
+
+@pytest.mark.parametrize("method", [*SAMPLERS, "loopy"])
+def test_no_weight_is_unreliable_and_not_impossible(method):
+    engine, impossible = bnjax.Engine(COPY), {"A": "0", "B": "1"}
+    with pytest.raises(bnjax.Unreliable, match="no state that fits"):
+        engine.marginals(impossible, "C", method=method)
+    result = engine.marginals([impossible, {}], "C", method=method)
+    assert result.status.tolist() == ["unreliable", "ok"]
+    assert np.isnan([*result["C"][0], *result.stderr["C"][0], result.log_evidence[0]]).all()
+    assert engine.marginals(impossible, method=method, check=False).status == "unreliable"
+
+
+def test_refused_draws_have_no_states():
+    draws = bnjax.Engine(COPY).sample(3, [{"A": "0", "B": "1"}], method="rejection", samples=9999)
+    assert (draws.status[0], draws["C"].tolist()) == ("unreliable", [[None] * 3])
+    with pytest.raises(bnjax.Unreliable, match="too few"):
+        bnjax.Engine(AB).sample(5000, {"B": "1"}, method="rejection", samples=6000)
+
+
+@pytest.mark.parametrize("method", ["rejection", "likelihood_weighting"])
+def test_collapsed_weights(method):
+    engine = bnjax.Engine(binary(A=("", 1e-4), B=("A", [1e-6, 0.9])))
+    with pytest.raises(bnjax.Unreliable, match="too few samples"):
+        engine.marginals({"B": "1"}, method=method)
+    with pytest.raises(bnjax.Unreliable):
+        engine.log_evidence({"B": "1"}, method=method)
+    assert engine.marginals({"B": "1"}, method=method, check=False)["A"][1] > 0.9
+
+
+def test_even_weights_that_miss_a_rare_cause():
+    engine = bnjax.Engine(binary(A=("", 1e-9), B=("A", [1e-12, 1])))
+    raw = engine.marginals({"B": "1"}, method="likelihood_weighting", check=False)
+    assert (raw["A"][1], round(raw.diagnostics.effective_samples)) == (0, 100_000)
+    with pytest.raises(bnjax.Unreliable, match="missed a rare explanation"):
+        engine.marginals({"B": "1"}, method="likelihood_weighting")
+    for method in ("importance", "gibbs"):
+        assert engine.marginals({"B": "1"}, method=method)["A"][1] == pytest.approx(0.999, abs=5e-4)
+
+
+def test_chains_that_cannot_move():
+    engine = bnjax.Engine(clique(12, np.eye(2)), memory_limit=1 << 16)
+    with pytest.raises(bnjax.Unreliable, match="never moved"):
+        engine.marginals(method="gibbs", samples=10_000)
+
+
+def test_chains_that_disagree():
+    engine = bnjax.Engine(clique(12, [[2.5, 1], [1, 2.5]]))
+    result = engine.marginals([{}], method="gibbs", samples=10_000)
+    assert "disagree" in result.diagnostics.problem[0]
+    assert result.diagnostics.r_hat[0] > 1.5
+
+
+def test_loopy_messages_that_do_not_settle():
+    engine, nudge = bnjax.Engine(clique(5, [[1, 9], [9, 1]])), {"0": bnjax.Likelihood([1, 1.1])}
+    with pytest.raises(bnjax.Unreliable, match="did not settle"):
+        engine.marginals(nudge, method="loopy", damping=0)
+    assert engine.marginals(nudge, method="loopy", damping=0.8).status == "ok"
+
+
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_a_target_error(method):
+    engine, evidence = bnjax.Engine(chain(5)), {"X4": "1"}
+    result = engine.marginals(evidence, method=method, target_error=0.002)
+    assert 0.0007 < result.stderr.probabilities.max() <= 0.002
+    with pytest.raises(bnjax.Unreliable, match="target error was not reached"):
+        engine.marginals(evidence, method=method, target_error=0.002, samples=10_000)
+
+
+@pytest.mark.parametrize("method", SAMPLERS)
+def test_a_time_budget(method, monkeypatch):
+    engine, counts = bnjax.Engine(chain(5)), []
+    engine.marginals(method=method, seconds=1e-6)
+    for seconds in (5, 9):
+        monkeypatch.setattr(time, "perf_counter", itertools.count().__next__)
+        result = engine.marginals({"X4": "1"}, method=method, seconds=seconds)
+        counts.append(result.diagnostics.samples)
+    assert counts[0] < counts[1] < 10**8
+
+
+@pytest.mark.parametrize("method", [*SAMPLERS, "loopy"])
+@pytest.mark.parametrize("samples", [2_000, 50_000])
+def test_a_seed_fixes_an_answer_whatever_the_batch_or_the_cores(method, samples, monkeypatch):
+    network = bnlearn("asia")
+    engine, cases = bnjax.Engine(network), mixed_cases(network, 0, 18)
+    options = {"method": method, "samples": samples, "check": False}
+    together = engine.marginals(cases, ["lung", "tub"], seed=7, **options)
+    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, threads=5))
+    for row in (0, 5, 17):
+        alone = engine.marginals(cases[row], ["lung", "tub"], seed=7, **options)
+        np.testing.assert_array_equal(alone.probabilities, together.probabilities[row])
+        np.testing.assert_array_equal(alone.stderr["tub"], together.stderr["tub"][row])
+    other = engine.marginals(cases, ["lung", "tub"], seed=8, **options)
+    is_same = np.array_equal(other.probabilities, together.probabilities, equal_nan=True)
+    assert is_same == (method == "loopy")
+
+
+def test_new_networks_and_evidence_need_no_new_kernel(compiles):
+    for method in SAMPLERS:
+        bnjax.Engine(AB).marginals(method=method)
+    compiles.clear()
+    for method in SAMPLERS:
+        for network in (naive_bayes(5), bnlearn("asia"), bnlearn("sachs")):
+            bnjax.Engine(network).marginals(draw_cases(network, 3, 0), method=method)
+    assert not compiles
+
+
+@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
+def test_memory_does_not_grow_with_the_samples(method):
+    engine, peaks = bnjax.Engine(chain(3)), []
+    for samples in (10, 300_000, 3_000_000):
+        tracemalloc.start()
+        engine.joint({"X2": "1"}, ["X0", "X1"], method=method, samples=samples, check=False)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+def test_a_watcher_sees_progress_and_can_stop_the_work():
+    engine, shares = bnjax.Engine(AB), []
+
+    def watch(done, total):
+        shares.append(done / total)
+        if len(shares) == 3:
+            raise KeyboardInterrupt
+
+    with watching(watch), pytest.raises(KeyboardInterrupt):
+        engine.marginals(method="likelihood_weighting", samples=10**12)
+    assert 0 < shares[0] < shares[1] < shares[2] < 0.001
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_bar_shows_only_on_a_terminal(is_terminal, monkeypatch):
+    stream = type("Stream", (io.StringIO,), {"isatty": lambda _: is_terminal})()
+    monkeypatch.setattr("sys.stderr", stream)
+    monkeypatch.setattr("bnjax.model.progress._QUIET_SECONDS", 0)
+    bnjax.Engine(AB).marginals(method="gibbs")
+    assert ("gibbs" in stream.getvalue()) == is_terminal
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "message"),
+    [
+        ("marginals", {"method": "gibbs", "samples": 0}, "samples must be an integer"),
+        ("marginals", {"method": "gibbs", "target_error": np.nan}, "target_error must be"),
+        ("marginals", {"method": "gibbs", "sample": 5}, "did you mean 'samples'"),
+        ("marginals", {"method": "importance", "thin": 2}, "thin is an option of 'gibbs'"),
+        ("marginals", {"method": "gibbs", "seed": -1}, "seed must be"),
+        ("mpe", {"method": "gibbs"}, "cannot answer a map query"),
+        ("log_evidence", {"method": "gibbs"}, "no estimate of P"),
+    ],
+)
+def test_bad_options(query, options, message):
+    with pytest.raises(bnjax.InvalidQuery, match=message):
+        getattr(bnjax.Engine(AB), query)(**options)
+
+
+def test_forward_methods_need_a_direction():
+    with pytest.raises(bnjax.InvalidQuery, match="needs a Bayesian network"):
+        bnjax.Engine(clique(2, np.eye(2))).marginals(method="likelihood_weighting")
