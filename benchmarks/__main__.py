@@ -6,6 +6,7 @@ from importlib import metadata
 
 from benchmarks import parts
 from benchmarks.honesty import honesty
+from benchmarks.online import online
 from benchmarks.peers import PEERS
 from benchmarks.samplers import samplers
 from benchmarks.workloads import HARD, SUITE
@@ -21,6 +22,7 @@ _PARTS = {
         parts.competition,
         samplers,
         honesty,
+        online,
     )
 }
 

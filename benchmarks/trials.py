@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 
 import bnjax
 from benchmarks.peers import PEERS, SAMPLES
+from benchmarks.servers import bnjax_server
 from benchmarks.workloads import ALL_MARGINALS, States, Work, by_name, network_path, polytree
 from bnjax.model.answerer import Answerer
+from bnjax.model.diagnoser import Diagnoser
 from bnjax_service import Client
 
 Options = dict[str, Any]
@@ -45,7 +47,7 @@ def time_peer(name: str, work: Work, peer: str) -> Timing:
     cases = (case for batch in batches for case in work.named(network, batch))
     answers, total = [solve(next(cases))], 0.0
     while total < _SECONDS:
-        seconds, answer = _timed(solve, next(cases))
+        seconds, answer = timed(solve, next(cases))
         answers.append(answer)
         total += seconds
     count = (len(answers) - 1) * (SAMPLES if work.task == "sample" else 1)
@@ -61,12 +63,12 @@ def time_batches(name: str, works: list[Work], options: Options) -> list[Timing]
 def time_interface(name: str, is_remote: bool, options: Options) -> tuple[Timing, float]:
     """Time all marginals in batches and one case a call, in the library or over gRPC."""
     network = bnjax.load(network_path(name))
-    with _model(name, is_remote, options) as model:
+    with model_of(name, is_remote, options) as model:
         batch = _time_batch(model, network, ALL_MARGINALS)
         model.marginals()
         times: list[float] = []
         for case in by_name(network, ALL_MARGINALS.cases(network, 1000, seed=1 << 20)):
-            times.append(_timed(model.marginals, case)[0])
+            times.append(timed(model.marginals, case)[0])
             if sum(times) > _SECONDS:
                 break
     return batch, statistics.mean(times)
@@ -90,7 +92,7 @@ def time_first_answer(name: str, options: Options) -> float:
     network = bnjax.load(path)
     (case,) = by_name(network, ALL_MARGINALS.cases(network, 1, seed=0))
     code = f"import bnjax; bnjax.Engine(bnjax.load({str(path)!r}), **{options}).marginals({case})"
-    return _timed(subprocess.check_call, [sys.executable, "-c", code])[0]
+    return timed(subprocess.check_call, [sys.executable, "-c", code])[0]
 
 
 def measure_memory(name: str, options: Options) -> tuple[int, int]:
@@ -108,26 +110,19 @@ def time_polytree(size: int, options: Options) -> list[tuple[float, float]]:
     for query in ("marginals", "log_evidence", "mpe"):
         ask = getattr(bnjax.Engine(network, **options), query)
         cases = by_name(network, ALL_MARGINALS.cases(network, 1 + _REPEATS, seed=0))
-        first, *later = (_timed(ask, case)[0] for case in cases)
+        first, *later = (timed(ask, case)[0] for case in cases)
         times.append((first, statistics.median(later)))
     return times
 
 
 @contextmanager
-def _model(name: str, is_remote: bool, options: Options) -> Iterator[Answerer]:
+def model_of(name: str, is_remote: bool, options: Options) -> Iterator[Diagnoser]:
+    """Give a network's engine, or its model on a server in another process."""
     if not is_remote:
         yield bnjax.Engine(bnjax.load(network_path(name)), **options)
         return
-    command = [sys.executable, "-m", "bnjax_service", "serve", str(network_path(name)), "--port=0"]
-    command += [f"--{option}={value}" for option, value in options.items()]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stderr is not None
-            ready = next(line for line in server.stderr if line.startswith("bnjax: serving"))
-            with Client(ready.split()[-1]) as client:
-                yield client.model(name)
-        finally:
-            server.terminate()
+    with bnjax_server(network_path(name), options) as server, Client(server.address) as client:
+        yield client.model(name)
 
 
 def _time_batch(model: Answerer, network: bnjax.Network, work: Work) -> Timing:
@@ -143,7 +138,7 @@ def _time_batch(model: Answerer, network: bnjax.Network, work: Work) -> Timing:
     }.get(work.task, lambda cases: model.marginals(cases, variables).probabilities)
 
     def run(count: int, seed: int) -> tuple[float, NDArray[Any]]:
-        return _timed(ask, _as_given(network, work, work.cases(network, count, seed)))
+        return timed(ask, _as_given(network, work, work.cases(network, count, seed)))
 
     size = 1 if work.task == "top" else 128
     answers = run(min(size, _SHARED_CASES), seed=0)[1]
@@ -167,7 +162,8 @@ def _as_given(network: bnjax.Network, work: Work, cases: States) -> object:
     return pd.DataFrame({v: pd.Categorical.from_codes(c, pd.Index(s)) for (v, s), c in columns})
 
 
-def _timed(function: Callable[[Any], Any], argument: object) -> tuple[float, Any]:
+def timed(function: Callable[[Any], Any], argument: object) -> tuple[float, Any]:
+    """Return the seconds that a call takes, and its result."""
     start = time.perf_counter()
     result = function(argument)
     return time.perf_counter() - start, result

@@ -10,8 +10,11 @@ from bnjax.errors import (
     TooLarge,
     Unreliable,
 )
-from bnjax.formats import example, load
+from bnjax.formats import example, from_pgmpy, from_pyagrum, load
+from bnjax.formats.cases import CaseBatch, read_cases, stream_cases
 from bnjax.model.approximation import Diagnostics
+from bnjax.model.diagnoses import Information, Why
+from bnjax.model.drawing import Picture
 from bnjax.model.evidence import Likelihood
 from bnjax.model.explanation import Explanation
 from bnjax.model.factor import Factor
@@ -19,6 +22,7 @@ from bnjax.model.markov import MarkovNetwork
 from bnjax.model.network import Network
 from bnjax.model.noisy import NoisyMax, NoisyOr
 from bnjax.model.results import Assignment, Joint, Marginals, Samples
+from bnjax.model.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
     from bnjax.queries.engine import Engine
@@ -27,12 +31,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Assignment",
+    "CaseBatch",
     "Diagnostics",
     "Engine",
     "Error",
     "Explanation",
     "Factor",
     "ImpossibleEvidence",
+    "Information",
     "InvalidNetwork",
     "InvalidQuery",
     "Joint",
@@ -42,11 +48,18 @@ __all__ = [
     "Network",
     "NoisyMax",
     "NoisyOr",
+    "Picture",
     "Samples",
+    "Sensitivity",
     "TooLarge",
     "Unreliable",
+    "Why",
     "example",
+    "from_pgmpy",
+    "from_pyagrum",
     "load",
+    "read_cases",
+    "stream_cases",
 ]
 
 

@@ -12,7 +12,7 @@ from bnjax.approximate.request import Request
 from bnjax.approximate.script import ScriptWriter
 from bnjax.approximate.tally import Estimate, Floats, Tally, with_unseen
 from bnjax.executor.segments import ranges, starts_of
-from bnjax.model.approximation import Problem
+from bnjax.model.approximation import USUAL_CHAINS, Problem
 from bnjax.model.questions import Task
 
 _LANES = 32
@@ -41,7 +41,9 @@ class _GibbsRun:
         writer = ScriptWriter(model.layout, _STEPS_A_BLOCK)
         self._starting, self._updating = writer.write(sweep.start), writer.write(sweep.updates)
         self._schedule = np.concatenate([self._updating, writer.write(sweep.rest)])
-        enough = min(max(settings.most_samples // _SAMPLES_FOR_A_CHAIN, _LEAST_CHAINS), _LANES)
+        enough = min(
+            max(settings.most_samples // _SAMPLES_FOR_A_CHAIN, _LEAST_CHAINS), USUAL_CHAINS
+        )
         chains = settings.chains or enough
         lanes = max(1 << (chains - 1).bit_length(), _LANES)
         self._shape = Shape(chains, lanes, lanes)

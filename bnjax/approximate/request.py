@@ -53,7 +53,7 @@ class Request:
     salt: tuple[int, ...]
     report: Callable[[float], None]
     draws: Draws | None = None
-    started: float = field(default_factory=time.perf_counter)
+    started: float = field(default_factory=lambda: time.perf_counter())
 
     def with_findings(self, findings: Findings) -> "Request":
         """Return the same question about other findings."""

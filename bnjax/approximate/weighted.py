@@ -19,6 +19,7 @@ SHAPE = Shape(chains=256, lanes=256, replicates=64)
 _LEAST_EFFECTIVE_SAMPLES = 50
 _MOST_SHARE = 0.05
 _DISAGREEING_ERRORS = 4
+_ROUNDING = 1e-6
 
 
 class WeightedRun:
@@ -92,4 +93,6 @@ def falls_short(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
 
     Samples that miss a heavy region look sound among themselves, but their mean weight is low.
     """
-    return bool(theirs[0] - ours[0] > _DISAGREEING_ERRORS * np.hypot(ours[1], theirs[1]))
+    return bool(
+        theirs[0] > ours[0] + _DISAGREEING_ERRORS * np.hypot(ours[1], theirs[1]) + _ROUNDING
+    )

@@ -9,9 +9,11 @@ from bnjax.errors import ImpossibleEvidence, InvalidQuery, Unreliable
 from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, methods_used
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names, OverDomain
+from bnjax.model.drawing import Scene
 from bnjax.model.evidence import Evidence, EvidenceEncoder, first_row_of, is_single
 from bnjax.model.explanation import Explanation
 from bnjax.model.names import listing, quote
+from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.questions import Answer, Question, Task, ask
 from bnjax.model.results import Assignment, Joint, Marginals, Result, Samples
 
@@ -47,6 +49,8 @@ class Answerer(OverDomain, ABC):
         TooLarge: If the plan is past a limit.
     """
 
+    graph: NetworkGraph | None = None
+
     def __init__(self, domain: Domain) -> None:
         self.domain = domain
         self.encoder = EvidenceEncoder(domain)
@@ -72,7 +76,10 @@ class Answerer(OverDomain, ABC):
     ) -> Marginals:
         """Return the posterior of each variable."""
         question = ask(self.domain, Task.MARGINALS, variables, do, method, check, 1, seed, options)
-        return _result(Marginals, question, *self._arrays(question, evidence))
+        result = _result(Marginals, question, *self._arrays(question, evidence))
+        if is_single(evidence):
+            result.scene = Scene(self.graph, dict(evidence or {}), question.interventions)
+        return result
 
     def joint(
         self,

@@ -18,7 +18,7 @@ METHODS = (
     *("rejection", "likelihood_weighting", "importance", "gibbs", "loopy", "auto"),
 )
 MAX_SAMPLES = 10**12
-MAX_CHAINS = 1024
+USUAL_CHAINS, MAX_CHAINS = 32, 1024
 
 _DEFAULT_SAMPLES = 100_000
 _SAMPLES_FOR_A_TARGET = 10**8
@@ -71,6 +71,11 @@ class Approximation(NamedTuple):
         if self.seconds is not None:
             return MAX_SAMPLES
         return _SAMPLES_FOR_A_TARGET if self.is_open_ended else _DEFAULT_SAMPLES
+
+    def most_sweeps(self, draws: int = 0) -> int:
+        """Return about how many passes over the variables one case takes, at most."""
+        burn_in = (self.burn_in or 0) * (self.chains or USUAL_CHAINS)
+        return max(self.most_samples, draws) * (self.thin or 1) + burn_in
 
 
 _BUDGET = ("samples", "target_error", "seconds")

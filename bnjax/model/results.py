@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidQuery
 from bnjax.model.approximation import EXACT_METHODS, PROBLEM_COLUMN, Diagnostics
 from bnjax.model.domain import Domain
+from bnjax.model.drawing import Scene
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.tables import storable_shape
 
@@ -137,6 +138,8 @@ class ByVariable(Result, Mapping[str, Any]):
 class Marginals(ByVariable, _Probabilities):
     """Each variable's posterior: ``result["Rain"]`` is an array (states,)."""
 
+    scene = Scene()
+
     @property
     def probabilities(self) -> NDArray[np.floating]:
         """Every posterior side by side, (columns,). An impossible case has NaN."""
@@ -158,6 +161,10 @@ class Marginals(ByVariable, _Probabilities):
         names = [(v, state) for v, states in self.domain.states.items() for state in states]
         columns = pd.MultiIndex.from_tuples(names, names=["variable", "state"])
         return pd.DataFrame(np.atleast_2d(self._values), columns=columns)
+
+    def _repr_svg_(self) -> str | None:
+        """Have a notebook draw one case's posteriors in their network."""
+        return self.scene.svg(self, self._log, self.method)
 
 
 class Joint(_Probabilities):

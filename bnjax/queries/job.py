@@ -47,6 +47,7 @@ class Job:
 
     def _answer_together_or_apart(self, cases: Cases, places: Indices | None = None) -> Answer:
         """Cases that each observe enough may fit where their mixture does not."""
+        cases = self.router.structure.settled(cases)
         try:
             return self._solve(cases, places)
         except TooLarge:

@@ -17,6 +17,9 @@ from bnjax.queries.job import Job, by_pattern
 
 # From this many draws a case, the prior's own tables are quicker than a plan.
 _MANY_DRAWS = 1024
+# Work, in the multiplications that a large exact batch makes in the same time.
+_WORK_A_DRAW = 30
+_WORK_A_SECOND = 2 * 10**9
 
 
 def answer_by_method(job: Job, cases: Cases) -> Answer:
@@ -79,10 +82,17 @@ def _exact_draws(job: Job, cases: Cases) -> Answer:
 
 
 def _approximate(job: Job, question: Question, cases: Cases, rows: Indices) -> Answer:
-    effort.prepare()
     router, setup = job.router, job.router.setup
+    effort.spend(cases.size * _sampling_work(question, len(router.structure.sizes)))
+    effort.prepare()
     if (model := setup.budget.get(key := (router.name, Model))) is None:
         # The samplers have not been tuned for a GPU, so they take one only if it is asked for.
         model = Model(router.structure, setup.device_for_little_work, setup.limits.memory)
         setup.budget.put(key, model, model.bytes)
     return approximate(model, question, cases, job.targets, job.first_row + rows)
+
+
+def _sampling_work(question: Question, variables: int) -> int:
+    settings = question.approximation or Approximation()
+    work = settings.most_sweeps(question.repeats) * variables * _WORK_A_DRAW
+    return work if settings.seconds is None else min(work, int(settings.seconds * _WORK_A_SECOND))
