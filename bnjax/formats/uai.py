@@ -105,7 +105,8 @@ def write_uai(model: Network | MarkovNetwork) -> Iterator[str]:
         yield " ".join(map(str, [len(scope), *map(model.domain.position, scope)]))
     for rows in tables:
         yield f"\n{rows.size}"
-        yield from row_texts(rows)
+        for row in row_texts(rows):
+            yield " ".join(map(_positional, row.split())) if "e" in row else row
 
 
 def parse_evidence(text: str) -> list[list[tuple[int, int]]]:
@@ -133,6 +134,11 @@ def parse_query(text: str) -> list[int]:
     if numbers[:1] != [len(numbers) - 1]:
         raise InvalidQuery("expected a count, and then so many variables")
     return numbers[1:]
+
+
+def _positional(number: str) -> str:
+    """Write a number with no exponent, which pgmpy's reader lacks."""
+    return np.format_float_positional(float(number), trim="0")
 
 
 def _is_case(numbers: list[int]) -> bool:

@@ -146,6 +146,16 @@ def test_pgmpy_reads_what_we_write_and_we_what_it_writes(tmp_path, form):
         assert values == pytest.approx(factor.values, abs=1e-7 if form == "net" else 1e-12)
 
 
+def test_pgmpy_reads_our_markov_networks(tmp_path):
+    from pgmpy.readwrite import UAIReader
+
+    states = {"A": ["a", "b"], "B": ["a", "b", "c"]}
+    factor = bnjax.Factor(states, [[1e-30, 1 / 3, 0], [2, 3e40, 5]])
+    bnjax.MarkovNetwork(states, [factor]).save(path := tmp_path / "ours.uai")
+    (theirs,) = UAIReader(str(path)).get_model().factors
+    assert np.array_equal(theirs.values, factor.values)
+
+
 @pytest.mark.parametrize("suffix", ["bif", "bifxml", "net"])
 def test_pyagrum_reads_what_we_write(tmp_path, suffix):
     bnlearn("insurance").save(path := tmp_path / f"ours.{suffix}")

@@ -1,0 +1,91 @@
+"""Reading each format beside pyAgrum and pgmpy, and inference on a wide noisy-OR."""
+
+import logging
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import bnjax
+from benchmarks.parts import Settings
+from benchmarks.reporting import header, isolated, ms, row
+from benchmarks.workloads import network_path
+
+_NETWORKS = ("alarm", "hepar2", "pigs", "water")
+_PGMPY_READERS = {"bif": "BIF", "bifxml": "XMLBIF", "net": "NET", "xdsl": "XDSL"}
+_CAUSES, _PRIOR, _STRENGTH = 300, 0.01, 0.5
+_SECONDS = 0.3
+
+
+def formats(settings: Settings) -> None:
+    """Reading files that we saved. pgmpy and pyAgrum have no reader for DNE or DSC."""
+    header("network", "format", "bnjax (ms)", "pyAgrum (ms)", "pgmpy (ms)")
+    for cells in isolated(_time_formats, bool(settings.peers)):
+        row(*cells)
+
+
+def noisy(settings: Settings) -> None:
+    """One noisy-OR effect of 300 causes, which is observed."""
+    header(f"{_CAUSES} causes", "first call (ms)", "once compiled (ms)")
+    times, error = isolated(_time_noisy, settings)
+    for query, pair in times.items():
+        row(query, *map(ms, pair))
+    if not error < 1e-9:
+        sys.exit(f"ln P(effect) is {error} from its formula")
+
+
+def _time_formats(with_peers: bool) -> list[list[str]]:
+    logging.disable(logging.WARNING)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in _NETWORKS:
+            network = bnjax.load(network_path(name))
+            for suffix in _PGMPY_READERS:
+                network.save(path := Path(folder, f"{name}.{suffix}"))
+                readers = [partial(bnjax.load, path), *(_peers(path) if with_peers else ())]
+                rows.append([name, suffix, *(ms(_best(r)) if r else "misreads" for r in readers)])
+    return rows
+
+
+def _peers(path: Path) -> list[Callable[[], object] | None]:
+    import pyagrum
+    from pgmpy import readwrite
+
+    reader = getattr(readwrite, f"{_PGMPY_READERS[path.suffix[1:]]}Reader")
+    agrum = None if path.suffix == ".xdsl" else partial(pyagrum.loadBN, str(path))
+    return [agrum, lambda: reader(str(path)).get_model()]
+
+
+def _time_noisy(settings: Settings) -> tuple[dict[str, tuple[float, float]], float]:
+    causes = [f"C{index}" for index in range(_CAUSES)]
+    effect = bnjax.NoisyOr([_STRENGTH] * _CAUSES, present="yes")
+    network = bnjax.Network(
+        {name: ["no", "yes"] for name in [*causes, "E"]},
+        {"E": causes},
+        {**{name: [1 - _PRIOR, _PRIOR] for name in causes}, "E": effect},
+    )
+    engine, evidence = bnjax.Engine(network, **settings.options), {"E": "yes"}
+    queries: dict[str, Callable[[], object]] = {
+        "all marginals": partial(engine.marginals, evidence=evidence),
+        "MAP of three causes": partial(engine.map, evidence=evidence, variables=causes[::100]),
+        "1,000 exact samples": partial(engine.sample, 1000, evidence=evidence),
+    }
+    times = {title: (_once(query), _best(query)) for title, query in queries.items()}
+    expected = math.log(1 - (1 - _PRIOR * _STRENGTH) ** _CAUSES)
+    return times, abs(float(engine.log_evidence(evidence=evidence)) - expected)
+
+
+def _once(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _best(call: Callable[[], object]) -> float:
+    times = [_once(call)]
+    while sum(times) < _SECONDS:
+        times.append(_once(call))
+    return min(times)
