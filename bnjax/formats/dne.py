@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork
 from bnjax.formats import limits
-from bnjax.formats.blocks import Block, Statement, names_in, parse_blocks
+from bnjax.formats.blocks import Statement, names_in, parse_blocks
 from bnjax.formats.draft import Draft, Family, unsupported
 from bnjax.formats.rows import bracketed_rows, certain_rows, numbers_in
 from bnjax.formats.scanner import C_COMMENT, STRING, located, skipping
@@ -45,8 +45,8 @@ def parse_dne(text: str) -> Network:
                 if head[1]:
                     classes[head[2]] = fields
                 else:
-                    _read_node(head[2], fields, block, draft)
-            elif re.match(r"node\b", block.head):
+                    _read_node(head[2], fields, draft)
+            elif not re.match(r"(?:bnet|user)\b", block.head) and block.fields(_FIELDS):
                 raise InvalidNetwork(f"expected 'node' and a name, but found {quote(block.head)}")
     return draft.network()
 
@@ -61,7 +61,7 @@ def _inherited(listed: str | None, classes: Mapping[str, _Fields]) -> _Fields:
     return fields
 
 
-def _read_node(name: str, fields: _Fields, block: Block, draft: Draft) -> None:
+def _read_node(name: str, fields: _Fields, draft: Draft) -> None:
     kind = _text(fields, "kind").upper() or "NATURE"
     if kind in ("CONSTANT", "ASSUME"):
         return

@@ -35,6 +35,10 @@ def parse_dsc(text: str) -> Network:
                 _declare(draft, " ".join(names_in(head[2])), block)
             elif head[1].lower() == "probability":
                 draft.define(*family_in(head[1], head[2]), partial(_table, block), block.position)
+            elif re.search(r"\b(?:node|probability)\b", head[2]):
+                raise InvalidNetwork(
+                    f"expected 'node' or 'probability', but found {quote(head[1])}"
+                )
     return draft.network()
 
 

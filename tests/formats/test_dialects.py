@@ -97,6 +97,8 @@ def test_a_last_number_that_netica_leaves_out_can_be_exactly_zero():
         (DNE, "probs = (0.75)", "probs = (1.5)", "'A' sums to 1.5"),
         (DNE, "probs = (0.75)", "probs = (*, *)", "line 8: .*not a number"),
         (DNE, "probs = (0.75)", "functable = (maybe)", "line 8: .*'maybe', which is not a state"),
+        (DNE, "node C", "height = 1 node C", "line 10: expected 'node' and a name"),
+        (DSC, "node B", "stray node B", "line 4: expected 'node' or 'probability'"),
         (DNE, "A (chance)", "A (other)", "line 8: no 'define node'"),
         (XMLBIF, '"nature"', '"decision"', "'A' is a decision node"),
         (XMLBIF, "<NAME>C<", "<NAME>&unused;<", "line 7: .*undefined entity"),
