@@ -88,7 +88,7 @@ def test_a_demand_for_a_gpu_fails_without_one(start, engine):
 
 
 def test_it_is_alive_before_it_is_ready(start, engine, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.INFO, "bnjax_service.server")
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         with engine.holding():
             starting = pool.submit(start, {"copy": engine})

@@ -98,6 +98,18 @@ def test_the_queue_is_bounded_in_bytes_with_room_for_small_calls(start, engine):
     until(lambda: server.metric("queued_bytes") == 0)
 
 
+def test_a_reply_counts_until_it_is_read(start, engine):
+    server = start({"asia": engine})
+    replies = server.stub.QueryStream(
+        iter([pb.QueryStreamRequest(query=named("asia", [{}] * 10**5))])
+    )
+    next(replies)
+    assert server.metric("queued_bytes") > 1 << 20
+    replies.cancel()
+    until(lambda: server.metric("queued_bytes") == 0)
+    assert server.metric("calls_total", method="QueryStream", status="CANCELLED") == 1
+
+
 LIMITED = [
     (named("asia", [{}] * 11), "the limit for this model is 10"),
     (named("asia", [{}], task=pb.TASK_SAMPLE, count=1001), "1,001 samples a case"),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 _log = logging.getLogger("bnjax_service.server")
+_log.setLevel(logging.WARNING)  # A server inside another program is quiet.
 
 
 def event(name: str, message: str, level: int = logging.INFO, **fields: object) -> None:
@@ -33,7 +34,7 @@ def writing(form: str, level: str) -> Iterator[None]:
         yield
     finally:
         root.handlers = handlers
-        _log.setLevel(logging.NOTSET)
+        _log.setLevel(logging.WARNING)
 
 
 class _Text(logging.Formatter):
