@@ -44,9 +44,15 @@ class ParquetFile:
         name, count = Counter(schema.names).most_common(1)[0]
         if count > 1:
             raise InvalidQuery(f"Parquet cannot hold two columns named {quote(name)}; write JSON")
-        # Probabilities seldom repeat, so looking for repeats and ranges would only take time.
+        # Probabilities hardly compress, and trying would take longer than working them out.
         others = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        return pq.ParquetWriter(self._file, schema, use_dictionary=others, write_statistics=others)
+        return pq.ParquetWriter(
+            self._file,
+            schema,
+            compression=dict.fromkeys(others, "snappy"),
+            use_dictionary=others,
+            write_statistics=others,
+        )
 
 
 def _arrays(columns: Columns) -> Iterator[tuple[Any, Any]]:

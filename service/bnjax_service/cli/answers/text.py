@@ -1,7 +1,7 @@
 """Lines of JSON or CSV for many rows at once.
 
-Arrow makes the text of each cell. Every line is then a list of indices into those and the
-templates' own fragments, so one gather writes all the lines, with no Python code for a row.
+The texts of the cells and the fragments of the templates go in one Arrow array. A line is a list
+of indices into it, so one gather makes all the lines, with no Python code for a row.
 """
 
 import json
@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -71,10 +72,7 @@ class _Pool:
         self.arrays: list[Any] = []
         self._style = style
         self._size = 0
-        common = self.fragments(["", style.null, "0.0", "1.0", "false", "true"])
-        self.empty, self._null, self._zero, self._one, self._false, self._true = map(
-            np.int32, common
-        )
+        self.empty, self._null = map(np.int32, self.fragments(["", style.null]))
 
     def fragments(self, texts: list[str]) -> _Indices:
         encoded = pa.array(texts, _TEXT).dictionary_encode()
@@ -85,21 +83,25 @@ class _Pool:
             added = self.fragments(list(self._style.values(chain.from_iterable(cells.names))))
             starts = np.cumsum([0, *map(len, cells.names[:-1])])
             return np.where(cells.indices < 0, self._null, added[cells.indices + starts])
-        if not isinstance(cells, np.ndarray):
-            return self._carried(cells)[:, None]
-        if cells.dtype.kind == "b":
-            return np.where(cells, self._true, self._false)
-        if cells.dtype.kind == "i":
-            return self._add(pa.array(cells.ravel())).reshape(cells.shape)
-        return self._reals(np.ascontiguousarray(cells))
+        if isinstance(cells, np.ndarray):
+            return self._numbers(cells.ravel()).reshape(cells.shape)
+        return self._carried(cells)[:, None]
 
-    def _reals(self, numbers: NDArray[np.floating]) -> _Indices:
-        # Arrow would write 0 and 1 as integers, which readers then take for the column's type.
-        is_zero, is_one = numbers == 0, numbers == 1
-        is_other = np.isfinite(numbers) & ~is_zero & ~is_one
-        indices = np.where(is_zero, self._zero, np.where(is_one, self._one, self._null))
-        indices[is_other] = self._add(pa.array(numbers[is_other]))
-        return indices
+    def _numbers(self, numbers: NDArray[Any]) -> _Indices:
+        # This is three times as fast as Arrow's cast, which also writes 1.0 as an integer.
+        listed = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)
+        commas = np.flatnonzero(np.frombuffer(listed, np.uint8) == ord(","))
+        offsets = np.empty(2 * len(commas) + 2, np.int64)
+        offsets[0], offsets[1:-1:2], offsets[2::2], offsets[-1] = (
+            1,
+            commas,
+            commas + 1,
+            len(listed) - 1,
+        )
+        texts = pa.LargeStringArray.from_buffers(
+            len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(listed)
+        )
+        return np.where(np.isfinite(numbers), self._add(texts)[::2], self._null)
 
     def _carried(self, cells: Any) -> _Indices:
         indices = np.full(len(cells), self._null)

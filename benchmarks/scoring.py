@@ -1,0 +1,119 @@
+"""Scoring a file of alarm cases with ``bnjax query``, beside the inference alone."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import bnjax
+from benchmarks.reporting import figure, header, isolated, row
+from benchmarks.workloads import by_name, draw_cases, network_path
+from bnjax_service.cli.main import main
+
+if TYPE_CHECKING:
+    from benchmarks.parts import Settings
+
+_MILLION = 1_000_000
+_CHECKED = 1000
+_SUFFIXES = ("parquet", "csv", "jsonl")
+
+
+def scoring(settings: "Settings") -> None:
+    """A million cases from file to file with all marginals, and the memory of ten million."""
+    options = [f"--{name}={value}" for name, value in settings.options.items()]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        isolated(_write_cases, folder)
+        alone = isolated(_time_inference, settings.options)
+        print(f"\nA million alarm cases in one call of `marginals` take {figure(alone)} s.")
+        print("Seconds from file to file, and in brackets over that. A new process also compiles.")
+        header("format", "warm process", "new process", "peak MiB, 1M rows", "peak MiB, 10M rows")
+        for suffix in _SUFFIXES:
+            query = ["query", str(network_path("alarm")), *options, "--cases"]
+            out = folder / f"answers.{suffix}"
+            arguments = [*query, str(folder / f"1.{suffix}"), "-o", str(out)]
+            warm = isolated(_time_command, arguments, out)
+            command = [sys.executable, "-m", "bnjax_service", *arguments]
+            new = _best(partial(subprocess.check_call, command), 1)
+            if not isolated(_is_right, out):
+                sys.exit(f"the answers in {suffix} differ from the engine's")
+            out.unlink()
+            nowhere = ["-o", os.devnull, "--format", suffix.replace("jsonl", "json")]
+            peaks = [
+                isolated(_peak_bytes, [*query, str(folder / f"{millions}.{suffix}"), *nowhere])
+                for millions in (1, 10)
+            ]
+            times = (f"{figure(seconds)} ({figure(seconds / alone)})" for seconds in (warm, new))
+            row(suffix, *times, *(peak >> 20 for peak in peaks))
+
+
+def _cases() -> tuple[bnjax.Network, Any]:
+    network = bnjax.load(network_path("alarm"))
+    return network, draw_cases(network, _MILLION, seed=0).astype(np.int8)
+
+
+def _write_cases(folder: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.csv
+    import pyarrow.parquet as pq
+
+    network, cases = _cases()
+    table = pa.table(
+        {
+            variable: pa.array(states).take(pa.array(column, mask=column < 0))
+            for (variable, states), column in zip(network.states.items(), cases.T, strict=True)
+        }
+    )
+    lines = "".join(f"{json.dumps(case)}\n" for case in by_name(network, cases.tolist()))
+    for millions in (1, 10):
+        repeated = pa.concat_tables([table] * millions)
+        pq.write_table(repeated, folder / f"{millions}.parquet")
+        plain = pyarrow.csv.WriteOptions(quoting_style="none")
+        pyarrow.csv.write_csv(repeated, folder / f"{millions}.csv", plain)
+        with (folder / f"{millions}.jsonl").open("w") as file:
+            file.writelines([lines] * millions)
+
+
+def _time_inference(options: dict[str, Any]) -> float:
+    network, cases = _cases()
+    return _best(partial(bnjax.Engine(network, **options).marginals, cases), 4)
+
+
+def _time_command(arguments: list[str], out: Path) -> float:
+    seconds = []
+    for _ in range(3):
+        seconds.append(_best(partial(main, arguments), 1))
+        out.unlink()
+    return min(seconds)
+
+
+def _peak_bytes(arguments: list[str]) -> int:
+    if main(arguments):
+        raise RuntimeError("the command failed")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak << 10
+
+
+def _is_right(out: Path) -> bool:
+    """Check the last rows of the answers."""
+    import pyarrow.dataset
+
+    network, cases = _cases()
+    answers = pyarrow.dataset.dataset(out, format=out.suffix[1:].replace("jsonl", "json"))
+    table = answers.take(np.arange(_MILLION - _CHECKED, _MILLION)).flatten().flatten()
+    written = np.column_stack(table.columns[2:])
+    expected = bnjax.Engine(network).marginals(cases[-_CHECKED:]).probabilities
+    return bool(np.abs(written - expected).max() < 1e-9)
+
+
+def _best(run: Callable[[], object], repeats: int) -> float:
+    return min(timeit.repeat(run, number=1, repeat=repeats))
