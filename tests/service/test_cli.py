@@ -100,7 +100,8 @@ def test_every_task_on_a_batch(run, tmp_path, address):
     def ask(*arguments, form="json"):
         arguments = (*arguments, "copy", "--server", address, "--cases", path, "--format", form)
         code, out, err = run(*arguments)
-        assert (code, err) == (3, "bnjax: the evidence is impossible in 1 of 2 cases\n")
+        assert code == 3
+        assert err.startswith("bnjax: the evidence is impossible in 1 of 2 cases\n")
         return json.loads(out.splitlines()[0]) if form == "json" else out.splitlines()
 
     assert ask("query", "--task=evidence")["log_evidence"] == pytest.approx(math.log(1.6))

@@ -67,7 +67,10 @@ def ids_in(suffix):
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_probabilities_in_columns(score, engines, suffix):
     frame, expected = score(suffix), engines["asia"].marginals(CASES)
-    assert score.err == "bnjax: the evidence is impossible in 1 of 5 cases\n"
+    assert score.err.splitlines() == [
+        "bnjax: the evidence is impossible in 1 of 5 cases",
+        "bnjax: row 2: these findings contradict each other: tub=yes, either=no",
+    ]
     assert list(frame)[:5] == ["id", "status", "log_evidence", "asia=yes", "asia=no"]
     assert (list(frame["id"]), list(frame["status"])) == (ids_in(suffix), STATUSES)
     np.testing.assert_allclose(frame.iloc[:, 3:], expected.probabilities, rtol=1e-14)

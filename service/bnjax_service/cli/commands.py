@@ -3,7 +3,6 @@
 import math
 from argparse import Namespace
 from functools import partial
-from pathlib import Path
 
 from bnjax import InvalidQuery
 from bnjax.formats.cases import CaseBatch
@@ -26,7 +25,6 @@ def query(arguments: Namespace) -> int:
         raise InvalidQuery("--top is for the tasks mpe and map")
     if not arguments.check and task not in ("marginals", "joint"):
         raise InvalidQuery("--no-check is for the tasks marginals and joint")
-    _check_output(arguments)
     with sources.answerer_of(arguments) as model:
         variables = sources.variables_of(arguments, model.domain)
         if variables is not None and task in ("evidence", "mpe"):
@@ -49,12 +47,11 @@ def query(arguments: Namespace) -> int:
             **dict.fromkeys(("mpe", "map"), count * (len(targets.sizes) + 1)),
         }
         width = widths.get(task, targets.offsets[-1])
-        return score(sources.batches_of(arguments, model), ask, width, arguments)
+        return score(model, ask, width, arguments)
 
 
 def sample(arguments: Namespace) -> int:
     """draw samples from the posterior"""
-    _check_output(arguments)
     with sources.answerer_of(arguments) as model:
         variables = sources.variables_of(arguments, model.domain)
         do, count = sources.settings(arguments.do, model.domain), arguments.count
@@ -64,7 +61,7 @@ def sample(arguments: Namespace) -> int:
             return SampleReport(model.sample(count, cases, variables, do=do, **keywords), cases)
 
         width = count * len(model.domain.select(variables).sizes)
-        return score(sources.batches_of(arguments, model), ask, width, arguments)
+        return score(model, ask, width, arguments)
 
 
 def explain(arguments: Namespace) -> int:
@@ -80,15 +77,6 @@ def explain(arguments: Namespace) -> int:
         )
     output.write(map(output.printable, str(plan).split("\n")), None)
     return 0
-
-
-def _check_output(arguments: Namespace) -> None:
-    target = arguments.output
-    for name in filter(None, (arguments.cases, arguments.query_file, arguments.model)):
-        if target and target.is_file() and Path(name).is_file() and target.samefile(name):
-            raise InvalidQuery(
-                f"the answers would replace {name}, which is read; name another file"
-            )
 
 
 _ASKING = [

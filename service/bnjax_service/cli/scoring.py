@@ -6,16 +6,20 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 
 import numpy as np
 
+from bnjax import InvalidQuery
 from bnjax.formats.cases import CaseBatch
 from bnjax.model.approximation import EXACT_METHODS
+from bnjax.model.diagnoser import Diagnoser
 from bnjax.model.results import Result
-from bnjax_service.cli import output
+from bnjax_service.cli import output, sources
 from bnjax_service.cli.answers.report import Report
 from bnjax_service.cli.answers.states import SampleReport
 from bnjax_service.cli.answers.writing import writer
+from bnjax_service.cli.contradictions import ContradictionNotes
 from bnjax_service.cli.progress import progress_bar
 from bnjax_service.codec.statuses import ServerError
 
@@ -24,18 +28,19 @@ _NUMBERS_AT_ONCE = 1 << 23
 
 
 def score(
-    batches: Iterable[CaseBatch],
+    model: Diagnoser,
     ask: Callable[[CaseBatch], Report[Result]],
     width: int,
     arguments: Namespace,
 ) -> int:
     """Write what ``ask`` reports, which is ``width`` numbers a case, and return the exit code."""
     form, path = output.format_of(arguments), arguments.output
-    parts = _parts(batches, width)
+    _check_output(arguments)
+    parts = _parts(sources.batches_of(arguments, model), width)
     first = list(islice(parts, 2))
     is_numbered = sum(map(len, first)) > 1
     count, failures, methods = 0, Counter[tuple[str, str]](), set[str]()
-    versions = set()
+    versions, notes = set(), ContradictionNotes(model, arguments)
     with writer(form, path) as write, progress_bar() as progress:
         for part in chain(first, parts):
             with progress.answering(part):
@@ -49,6 +54,8 @@ def score(
             write(report)
             count += len(part)
             failures += _failures(report.result)
+            if not report.names_contradictions:
+                notes.add(part, report.result.impossible)
             # These have no place of their own for the label.
             if form == "uai" or (isinstance(report, SampleReport) and form in ("csv", "parquet")):
                 methods.update(filter(None, report.result.method.split("+")))
@@ -58,7 +65,20 @@ def score(
         )
     for (what, why), cases in failures.items():
         print(f"bnjax: {what} in {cases:,} of {count:,} cases{why}", file=sys.stderr)
+    for line in notes.lines:
+        print(line, file=sys.stderr)
     return _UNANSWERED if failures else 0
+
+
+def _check_output(arguments: Namespace) -> None:
+    target = arguments.output
+    for name in filter(
+        None, (arguments.cases, getattr(arguments, "query_file", None), arguments.model)
+    ):
+        if target and target.is_file() and Path(name).is_file() and target.samefile(name):
+            raise InvalidQuery(
+                f"the answers would replace {name}, which is read; name another file"
+            )
 
 
 def _parts(batches: Iterable[CaseBatch], width: int) -> Iterator[CaseBatch]:

@@ -17,6 +17,7 @@ from bnjax.formats.cases.competition import load_query
 from bnjax.model.answerer import Answerer
 from bnjax.model.approximation import Approximation
 from bnjax.model.cases import Cases
+from bnjax.model.diagnoser import Diagnoser
 from bnjax.model.domain import Domain
 from bnjax.model.evidence import with_findings
 from bnjax.model.names import quote
@@ -57,7 +58,7 @@ def client_of(arguments: Namespace) -> Client | None:
 
 
 @contextlib.contextmanager
-def answerer_of(arguments: Namespace) -> Iterator[Answerer]:
+def answerer_of(arguments: Namespace) -> Iterator[Diagnoser]:
     """Give an engine for the model or, with ``--server``, the remote model."""
     if (client := client_of(arguments)) is None:
         yield engine_for(network_of(arguments.model), arguments)

@@ -74,6 +74,8 @@ def json_record(members: Mapping[str, Sequence[Piece]]) -> list[Piece]:
 class Report(ABC, Generic[_R_co]):
     """The result for a batch. ``is_numbered`` says whether the whole run has several cases."""
 
+    names_contradictions = False
+
     def __init__(self, result: _R_co, batch: CaseBatch) -> None:
         self.result = result
         self.batch = batch
@@ -91,7 +93,7 @@ class Report(ABC, Generic[_R_co]):
                 yield from [""] if case else []
                 yield printable(", ".join([f"case {case}", *labels]))
             if status == "impossible":
-                yield "The evidence is impossible."
+                yield self._impossible(row)
             elif status == "unreliable":
                 assert diagnostics is not None
                 method, problem = diagnostics.method[row], diagnostics.problem[row]
@@ -137,6 +139,9 @@ class Report(ABC, Generic[_R_co]):
     @abstractmethod
     def _columns(self) -> tuple[NDArray[np.intp] | None, list[Columns]]:
         """Return the case of each row, unless there is one row a case, and the columns."""
+
+    def _impossible(self, row: int) -> str:
+        return "The evidence is impossible."
 
     def _status(self) -> Named:
         numbers = np.where(self.result.ok, 0, np.where(self.result.impossible, 1, 2))
