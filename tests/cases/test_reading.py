@@ -121,6 +121,8 @@ BAD = [
     ("a.csv", "Pain,Stage\nmild,1\nmild\n", "line 3: .* 1 cell"),
     ("a.csv", "Pain,Stage\nmild,1\nmild,1,2\n", "line 3: .* 3 cells"),
     ("a.csv", 'Pain,IDnum\nmild,1\nmild,"2\nNone,3\n', "line 3: a quote is opened"),
+    ("a.cas", "Pain\nmild\n/* None\nNone\n", "line 3: a comment is opened"),
+    ("a.csv", "IDnum,Pain\n1,mild\n,\n2,mlid\n", r"row 1 \(line 4\)"),
     ("a.csv", "Pain\nmild\n\nmild\n", "line 3: .*an empty line could be a case"),
     ("a.csv", CLEAN.encode("utf-16-le"), "UTF-16 with no byte order mark"),
     ("a.csv", CLEAN.encode("utf-16")[:-1], "damaged or cut short"),
@@ -173,6 +175,12 @@ def test_carrying_and_ignoring(read):
 def test_a_misspelt_name_does_not_leave_its_column_as_evidence(read, name, verb):
     with pytest.raises(bnjax.InvalidQuery, match=f"no column 'Stag' to {verb}; .*'Stage'"):
         read(name, SAVED[name], **{verb: ["Stag"]})
+
+
+def test_an_empty_row_is_no_case_only_if_every_case_has_an_identifier(read):
+    text = "x,Pain\n{},mild\n,\n2,\n, \n,\n"
+    assert list(read("a.csv", text.format(1), ignore="x")) == [{"Pain": "mild"}, {}]
+    assert list(read("a.csv", text.format(""), ignore="x")) == [{"Pain": "mild"}, *[{}] * 4]
 
 
 def test_other_marks_no_header_and_no_cases(read):

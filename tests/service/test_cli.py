@@ -140,6 +140,15 @@ def test_info(run, address):
     ]
 
 
+def test_info_counts_a_noisy_tables_own_parameters(run, tmp_path):
+    causes = [f"C{number}" for number in range(60)]
+    tables = dict.fromkeys(causes, (0.9, 0.1)) | {"E": bnjax.NoisyOr([0.5] * 60, present="yes")}
+    network = bnjax.Network(dict.fromkeys(tables, ("no", "yes")), {"E": causes}, tables)
+    network.save(tmp_path / "wide.xdsl")
+    facts = json.loads(run("info", tmp_path / "wide.xdsl", "--format=json")[1])
+    assert (facts["free_parameters"], facts["noisy_tables"]) == (60 + 60 + 1, ["E"])
+
+
 def test_convert(run, tmp_path):
     out = tmp_path / "late.net.gz"
     assert (

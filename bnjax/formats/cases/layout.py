@@ -53,10 +53,10 @@ def find_layout(text: str, matcher: Matcher, has_header: bool) -> Layout:
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    line = with_single_blanks(line) if separator == BLANKS else line
     if not line.strip() or line.count(separator) >= MAX_COLUMNS:
         return []
     try:
-        line = with_single_blanks(line) if separator == BLANKS else line
         return next(csv.reader([line], delimiter=separator))
     except csv.Error:
         return []

@@ -80,7 +80,7 @@ class _Reader:
             except (ValueError, RecursionError) as error:
                 cause = str(error)
                 if isinstance(error, json.JSONDecodeError):
-                    cause = f"not a JSON object ({error.msg})"
+                    cause = f"not a JSON object on a line of its own ({error.msg})"
                 raise InvalidQuery(
                     f"row {first_row + len(cases)} (line {number}): {cause}"
                 ) from None

@@ -20,6 +20,10 @@ class Lines(NamedTuple):
     text: str
     first: int
 
+    def number_at(self, offset: int) -> int:
+        """Return the number of the line that has a character."""
+        return self.first + self.text.count("\n", 0, offset)
+
 
 class Source:
     """A ``file``, and the ``stream`` of its bytes once they are decompressed."""

@@ -57,6 +57,8 @@ def _about_graph(graph: NetworkGraph, arguments: Namespace) -> _Facts:
         "free_parameters": graph.free_parameters,
         "joint_parameters": joint if joint < 2**53 else f"{Decimal(joint):.3g}",
     }
+    if graph.noisy:
+        facts["noisy_tables"] = tuple(name for name in graph.variables if name in graph.noisy)
     if arguments.variables:
         facts["relevant_tables"] = graph.relevant(arguments.variables, arguments.given)
     if arguments.against:

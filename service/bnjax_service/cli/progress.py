@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bnjax.formats.cases import CaseBatch
+from bnjax.model.effort import metered
 from bnjax.model.progress import watching
 
 _QUIET_SECONDS = 1
@@ -31,10 +32,16 @@ class Progress:
         def advance(done: float, total: float) -> None:
             bar.update(max(start + (end - start) * min(done / total, 1) - bar.n, 0))
 
-        with watching(advance):
+        with watching(advance), metered(self):
             yield
         bar.set_postfix_str(f"{part.first_row + len(part):,} cases", refresh=False)
         advance(1, 1)
+
+    def spend(self, products: int = 0) -> None:
+        """Keep the clock going during exact work, which does not say how far it is."""
+        self._bar.update(0)
+
+    prepare = spend
 
     def clear(self) -> None:
         """Take the bar off the screen until it next moves."""
