@@ -172,7 +172,7 @@ def test_names_that_were_kept_as_text_are_read_back(run, tmp_path):
     assert run("sample", model, "-n50", "-o", samples)[0] == 0
     cells = [cell for (cell,) in csv.reader(samples.read_text().splitlines())]
     assert (cells[0], set(cells[1:])) == ("'=x", {"'-1", "'@a,b", "NA"})
-    cases = bnjax.formats.cases.read_cases(samples, bnjax.load(model))
+    cases = bnjax.read_cases(samples, bnjax.load(model))
     assert [case["=x"] for case in cases] == [cell.lstrip("'") for cell in cells[1:]]
 
 
