@@ -16,10 +16,8 @@ from bnjax_service.server.models import ServedModel
 _MOST_CASES_TO_SHARE = 64
 # Where "auto" turns to sampling it has to prepare, and that splits a batch.
 _SHARED_METHODS = (*EXACT_METHODS, "auto")
-# Work, in the multiplications that a large batch makes in the same time.
-REPLY_BYTE_WORK = 10
-_SAMPLE_WORK_PER_VARIABLE = 30
-_WORK_A_SECOND = 2 * 10**9
+# Writing a byte of a reply takes as long as this many multiplications.
+_REPLY_BYTE_WORK = 10
 
 
 class Share:
@@ -57,7 +55,7 @@ def answer_together(shares: Sequence[Share]) -> list[object]:
     first = shares[0]
     form, engine = first.form, first.model.engine
     cases = first.cases if len(shares) == 1 else _joined([share.cases for share in shares])
-    effort.spend(cases.size * (REPLY_BYTE_WORK * form.encoder.case_bytes + _sampling_work(first)))
+    effort.spend(cases.size * form.encoder.case_bytes * _REPLY_BYTE_WORK)
     answer = engine.answer(form.question, cases, first.first_row)
     ends = list(accumulate((share.cases.size for share in shares), initial=0))
     if first.finish is None:
@@ -79,14 +77,3 @@ def _joined(batches: list[Cases]) -> Cases:
             weights[variable][start : start + batch.size] = given
         start += batch.size
     return Cases(states, dict(sorted(weights.items())))
-
-
-def _sampling_work(share: Share) -> int:
-    """Guess at one case's approximate work. Exact work is announced by the engine itself."""
-    question = share.form.question
-    if (given := question.approximation) is None or question.method == "auto":
-        return 0
-    sweeps = max(given.most_samples, question.repeats) * (given.thin or 1)
-    sweeps += (given.burn_in or 0) * (given.chains or 1)
-    work = sweeps * len(share.model.engine.variables) * _SAMPLE_WORK_PER_VARIABLE
-    return min(work, int(given.seconds * _WORK_A_SECOND)) if given.seconds else work

@@ -102,7 +102,9 @@ def _limited(question: Question, settings: Settings) -> Question:
         if given.samples is None and question.most_samples > most:
             given = given._replace(samples=most)
             question = question._replace(approximation=given)
-        samples = max(samples, question.most_samples, given.burn_in or 0)
+        samples = max(samples, question.most_samples)
+        if (given.thin or given.burn_in) and not given.is_open_ended:
+            samples = max(samples, given.most_sweeps(question.repeats))
     if samples > most:
         raise TooLarge(
             f"the query takes {samples:,} samples a case, and the server's limit is {most:,}"
