@@ -36,11 +36,11 @@ class Container:
 
     def __enter__(self):
         self.sync_volumes()
-        entry_point, environment = _image()
-        environment |= {given["name"]: self._value(given) for given in self._spec["env"]}
+        entry_point, self.environment = _image()
+        self.environment |= {given["name"]: self._value(given) for given in self._spec["env"]}
         reader, writer = os.pipe()
         sandbox = ["bwrap", "--info-fd", str(writer), *self._sandbox()]
-        for name, value in environment.items():
+        for name, value in self.environment.items():
             sandbox += ["--setenv", name, value]
         with (self._folder / "log").open("w") as log:
             command = [*sandbox, *entry_point, *self._spec["args"]]

@@ -10,6 +10,7 @@ import pytest
 import trustme
 import yaml
 
+from bnjax import TooLarge
 from bnjax.formats import example_names
 from bnjax_service import Client, ServerError, Tls
 from deploy.checks.cluster import CHART, DEPLOY, wait_until
@@ -67,7 +68,6 @@ def test_with_mutual_tls_and_a_config_map_that_changes(install, namespace, tmp_p
         "models": {"configMap": "networks"},
         "tls": {"secretName": "server", "clientCaSecretName": "clients"},
         "compileCache": {"emptyDir": {}},
-        "resources": {"limits": {"cpu": "500m", "memory": "3Gi"}, "requests": {"cpu": "250m"}},
     }
     with install(values) as container:
         assert container.start_up() is None, container.log
@@ -85,6 +85,19 @@ def test_with_mutual_tls_and_a_config_map_that_changes(install, namespace, tmp_p
             wait_until(lambda: road.marginals().content_hash == digest, 30)
             assert road.marginals()["Rain"] == pytest.approx([0.5, 0.5])
     assert list((tmp_path / "cache").iterdir())
+
+
+def test_takes_threads_and_memory_from_the_pod(install):
+    limits, requests = {"cpu": "2500m", "memory": "1Gi"}, {"cpu": "250m", "memory": "512Mi"}
+    with install({"resources": {"limits": limits, "requests": requests}}) as container:
+        assert container.start_up() is None, container.log
+        assert container.environment["BNJAX_THREADS"] == "3"
+        reply_limit = f"{2**30 // 10:,}"
+        with (
+            Client(container.address("grpc")) as client,
+            pytest.raises(TooLarge, match=reply_limit),
+        ):
+            client.model("traffic").sample(50_000_000)
 
 
 @pytest.mark.parametrize(
