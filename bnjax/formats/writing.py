@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidNetwork
 from bnjax.model.names import quote
 from bnjax.model.network import Network
-
-MAX_EXPANDED_ENTRIES = 1 << 20
+from bnjax.model.noisy_table import MAX_EXPANDED_ENTRIES
 
 # Readers strip outer blanks and change line ends, and XML has no place for the other characters.
 _NEVER_HELD = re.compile(r"\A\s|\s\Z|[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

@@ -26,6 +26,7 @@ from bnjax.model.names import quote
 from bnjax.model.network import Network
 from bnjax.model.noisy import NoisyMax
 from bnjax.model.noisy_table import NoisyTable
+from bnjax.model.tables import storable_shape
 
 _ORDER_PROPERTY = "bnjax_order"
 _AGRUM = re.compile(r"aGrUM (\d{1,9})\.(\d{1,9})")
@@ -62,6 +63,7 @@ def write_xdsl(network: Network) -> Iterator[str]:
     """Yield the lines of an XDSL file."""
     rule = "a node's name has no blanks, and a state's has only single spaces"
     check_names(network, "XDSL", r"\S+", r"\S+(?: \S+)*", rule)
+    network = _with_writable_tables(network)
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<smile version="1.0" id="unknown">'
     if list((states := _written_order(network)).items()) != list(network.states.items()):
         order = escape(json.dumps(dict(network.states)), quote=False)
@@ -119,6 +121,19 @@ def _as_sets(states: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     return {name: sorted(names) for name, names in states.items()}
 
 
+def _with_writable_tables(network: Network) -> Network:
+    """Expand the noisy tables that GeNIe cannot hold, where a parent has no idle state."""
+    expanded = {
+        name: plain_rows(network, name).reshape(storable_shape(table.shape))
+        for name, table in network.tables.items()
+        if isinstance(table, NoisyTable)
+        and not all(is_idle.any() for is_idle in _idle_states(table))
+    }
+    if not expanded:
+        return network
+    return Network(network.states, network.parents, {**network.tables, **expanded})
+
+
 def _written_order(network: Network) -> dict[str, tuple[str, ...]]:
     places = network.domain.positions
     names: Sequence[str] = network.variables
@@ -136,13 +151,13 @@ def _node_lines(network: Network, name: str) -> Iterator[str]:
     table, states, parents = network.tables[name], network.states[name], network.parents[name]
     if len(states) < 2:
         raise InvalidNetwork(f"XDSL cannot hold {quote(name)}, which has only one state")
-    ranks = _strengths(table) if isinstance(table, NoisyTable) else None
-    kind, tag = ("cpt", "probabilities") if ranks is None else ("noisymax", "parameters")
+    kind, tag = ("noisymax", "parameters") if name in network.noisy else ("cpt", "probabilities")
     yield f'    <{kind} id="{escape(name)}">'
     yield from (f'      <state id="{escape(state)}" />' for state in states)
     if parents:
         yield f"      <parents>{escape(' '.join(parents))}</parents>"
-    if isinstance(table, NoisyTable) and ranks is not None:
+    if isinstance(table, NoisyTable):
+        ranks = [is_idle.argsort(kind="stable") for is_idle in _idle_states(table)]
         if parents:
             yield f"      <strengths>{' '.join(map(str, np.concatenate(ranks)))}</strengths>"
         rows = np.vstack([*(e[r] for e, r in zip(table.effects, ranks, strict=True)), table.leak])
@@ -151,9 +166,7 @@ def _node_lines(network: Network, name: str) -> Iterator[str]:
     yield f"      <{tag}>{' '.join(row_texts(rows))}</{tag}>\n    </{kind}>"
 
 
-def _strengths(table: NoisyTable) -> list[NDArray[np.intp]] | None:
-    """Rank each parent's states. GeNIe needs the last to have no effect, so one must."""
-    are_idle = [~effect[:, :-1].any(axis=1) for effect in table.effects]
-    if not all(is_idle.any() for is_idle in are_idle):
-        return None
-    return [is_idle.argsort(kind="stable") for is_idle in are_idle]
+def _idle_states(table: NoisyTable) -> list[NDArray[np.bool_]]:
+    """Return, for each parent, the states in which it has no effect. One must be ranked last."""
+    is_present = np.array(table.severities) > 0
+    return [np.logical_not(effect[:, is_present].any(axis=1)) for effect in table.effects]

@@ -22,6 +22,9 @@ from bnjax.model.tables import (
     normalised,
 )
 
+# The most entries that a table is expanded to where nobody has asked for that.
+MAX_EXPANDED_ENTRIES = 1 << 20
+
 _Array = NDArray[np.float64]
 
 
@@ -96,7 +99,9 @@ def same_table(one: Table, other: Table) -> bool:
         parts = map(np.array_equal, (one.leak, *one.effects), (other.leak, *other.effects))
         if one.severities == other.severities and all(parts):
             return True
-    return one.size <= MAX_TABLE_ENTRIES and np.array_equal(np.asarray(one), np.asarray(other))
+        if one.size > MAX_EXPANDED_ENTRIES:
+            return False
+    return np.array_equal(np.asarray(one), np.asarray(other))
 
 
 def checked_noisy(given: NoisyOr | NoisyMax, family: Sequence[str], states: States) -> NoisyTable:
@@ -160,9 +165,10 @@ def _is_present(
 
 def _by_parent(given: Any, family: Sequence[str], what: str) -> list[Any]:
     *parents, child = family
-    if isinstance(given, Mapping) and set(given) == set(parents):
+    is_named = hasattr(given, "keys")  # A pandas Series goes by its labels too.
+    if is_named and set(given.keys()) == set(parents):
         return [given[parent] for parent in parents]
-    is_list = np.iterable(given) and not isinstance(given, str | Set | Mapping)
+    is_list = np.iterable(given) and not is_named and not isinstance(given, str | Set)
     if is_list and len(listed := list(given)) == len(parents):
         return listed
     raise InvalidNetwork(

@@ -86,6 +86,16 @@ def test_only_xdsl_holds_a_wide_noisy_table(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["wide.xdsl"]
 
 
+def test_xdsl_expands_a_noisy_table_whose_parent_always_acts(tmp_path):
+    network = graded(5)
+    table = network.tables["E"]
+    effects = [np.full(effect.shape, 1 / 3) for effect in table.effects]
+    tables = {**network.tables, "E": bnjax.NoisyMax(effects, table.leak, order=table.order)}
+    network = bnjax.Network(network.states, network.parents, tables)
+    again = saved(network, tmp_path, "model.xdsl")
+    assert (again, again.noisy) == (network, {"F"})
+
+
 def test_xdsl_is_in_the_order_that_genie_needs_and_may_be_edited(tmp_path):
     graded(4).save(path := tmp_path / "model.xdsl")
     path.write_text(path.read_text().replace('id="G"', 'id="Renamed"'))

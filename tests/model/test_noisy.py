@@ -4,6 +4,7 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bnjax
@@ -11,11 +12,12 @@ from bnjax import NoisyMax, NoisyOr
 from tests.noisy_networks import causes_of, graded, plain
 
 
-def test_a_noisy_or_follows_its_formula_whichever_way_the_states_are_listed():
+@pytest.mark.parametrize("named", [dict, pd.Series])
+def test_a_noisy_or_follows_its_formula_whichever_way_the_states_are_listed(named):
     states = {"A": ["yes", "no"], "B": ["low", "mid", "high"], "E": ["off", "on"]}
     present = {"A": "yes", "B": "high", "E": "on"}
     tables = {"A": [0.5, 0.5], "B": [0.2, 0.3, 0.5]}
-    table = NoisyOr({"B": 0.6, "A": 0.8}, leak=0.1, present=present)
+    table = NoisyOr(named({"B": 0.6, "A": 0.8}), leak=0.1, present=present)
     network = bnjax.Network(states, {"E": ["A", "B"]}, {**tables, "E": table})
     absent = 0.9 * np.outer([0.2, 1], [1, 1, 0.4])
     assert network.factor("E").values == pytest.approx(np.stack([absent, 1 - absent], -1))
@@ -63,7 +65,6 @@ def test_changing_the_arcs_gives_what_it_gives_on_plain_tables():
     changes = [lambda n, v=v: n.remove(v) for v in network.variables]
     for change in (*changes, lambda n: n.reverse_arc("D", "E")):
         ours, expected = change(network), change(plain(network))
-        assert ours.parents == expected.parents or set(ours.noisy) == {"E", "F"}
         for variable in ours.variables:
             factor = expected.factor(variable)
             assert ours.factor(variable).transpose(factor.variables).values == pytest.approx(

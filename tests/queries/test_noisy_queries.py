@@ -10,7 +10,9 @@ from tests.noisy_networks import causes_of, graded, plain
 from tests.oracle import log_joint_by_name, sum_to
 
 NETWORK = graded(3)
+ABSENT = {variable: NETWORK.tables[variable].order[0] for variable in "EF"}
 CASES = [{}, {"G": "s1"}, {"F": "s0", "B": {"s0", "s2"}}, {"E": bnjax.Likelihood([0.1, 2, 0.5])}]
+CASES += [ABSENT]
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +45,9 @@ def test_marginals(engine, options):
 
 
 def test_setting_the_effect_cuts_it_from_its_causes(engine):
-    result = engine.joint(evidence=CASES[1], variables=["F", "A"], do={"E": "s2"})
-    assert result.probabilities == pytest.approx(posterior(CASES[1], "FA", {"E": "s2"}))
+    do = {"E": ABSENT["E"]}
+    result = engine.joint(evidence=CASES[1], variables=["F", "A"], do=do)
+    assert result.probabilities == pytest.approx(posterior(CASES[1], "FA", do))
 
 
 @pytest.mark.parametrize("variables", [NETWORK.variables, ("B", "E")])
@@ -76,3 +79,24 @@ def test_hundreds_of_causes_with_rare_evidence():
     assert result["C9"][:, 1] == pytest.approx([1 / 300, 2e-14], rel=1e-9, abs=0)
     effect = bnjax.Engine(causes_of(100)).marginals()["E"][1]
     assert effect == pytest.approx(1 - 0.995**100, abs=1e-12)
+
+
+def test_an_absent_effect_does_not_link_its_causes():
+    random = np.random.default_rng(0)
+    causes, effects = [f"C{k}" for k in range(80)], [f"E{k}" for k in range(60)]
+    chosen = [random.choice(80, width, replace=False) for width in random.integers(4, 20, 60)]
+    noisy = [bnjax.NoisyOr([0.5] * len(own), 0.1, present="yes") for own in chosen]
+    engine = bnjax.Engine(
+        bnjax.Network(
+            {name: ["no", "yes"] for name in causes + effects},
+            {e: [causes[k] for k in own] for e, own in zip(effects, chosen, strict=True)},
+            {**{c: [0.01, 0.99] for c in causes}, **dict(zip(effects, noisy, strict=True))},
+        )
+    )
+    evidence = dict.fromkeys(effects, "no")
+    present = 0.99 * 0.5 ** np.bincount(np.concatenate(chosen), minlength=80)
+    result = engine.marginals(evidence=evidence, variables=causes)
+    assert [result[c][1] for c in causes] == pytest.approx(present / (present + 0.01))
+    best = 60 * math.log(0.9) + np.log(np.maximum(present, 0.01)).sum()
+    assert engine.mpe(evidence=evidence).log_probability == pytest.approx(best)
+    assert engine.explain(evidence=evidence).refusal is None
