@@ -17,7 +17,6 @@ from bnjax.model.drawing import Picture, neighbourhood, picture_of
 from bnjax.model.evidence import Evidence, first_row_of, is_single
 from bnjax.model.inquiries import Inquiry, Topic, directed, findings_in, inquire
 from bnjax.model.names import quote
-from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.questions import Answer, Task, ask
 from bnjax.model.sensitivity import Sensitivity
 
@@ -30,8 +29,6 @@ class Diagnoser(Answerer):
     Attributes:
         graph: The model's arcs. A Markov network has None.
     """
-
-    graph: NetworkGraph | None
 
     @abstractmethod
     def diagnosis(self, inquiry: Inquiry, cases: Cases, first_row: int = 0) -> Answer:

@@ -1,5 +1,7 @@
 import itertools
+import pickle
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -99,3 +101,19 @@ def test_bad_queries():
 def test_a_notebook_shows_a_network_with_its_states():
     assert texts(boxes(ASIA.network._repr_svg_())["tub"]) == ["tub", "yes", "no"]
     assert chain(150)._repr_svg_() is None
+
+
+def test_a_notebook_shows_the_marginals_of_one_case():
+    case = {"dysp": "yes"}
+    picture, result = ASIA.draw(case, do={"tub": "no"}), ASIA.marginals(case, do={"tub": "no"})
+    case.clear()
+    assert result._repr_svg_() == picture
+    assert pickle.loads(pickle.dumps(result))._repr_svg_() is None
+    assert ASIA.marginals([case])._repr_svg_() is None
+    assert "Approximate, by loopy." in result.scene.svg(result, 0, "loopy")
+
+
+def test_the_guides_picture_is_current():
+    saved = (Path(__file__).parents[2] / "docs/asia.svg").read_text()
+    drawn = ASIA.draw(dict.fromkeys(["dysp", "smoke", "xray", "asia"], "yes"))
+    assert texts(ElementTree.fromstring(saved)) == texts(ElementTree.fromstring(drawn))

@@ -3,6 +3,7 @@
 import argparse
 import math
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
 
 from bnjax import InvalidQuery
@@ -114,7 +115,7 @@ def _cost(options: ArgumentParser) -> None:
     )
 
 
-_SHARED = [
+_SHARED: list[Callable[[ArgumentParser], None]] = [
     options.add_evidence,
     options.add_server,
     options.add_engine,
