@@ -17,7 +17,8 @@ from benchmarks.peers import to_pyagrum
 from benchmarks.workloads import States, by_name
 from bnjax import Network
 
-# Only `cpdist` is timed, so the tally, which bnjax's time includes, is free.
+# `cpdist` fails if no sample has weight. It alone is timed, so
+# the tally, which bnjax's time includes, is free.
 _R_PROGRAM = """
 suppressMessages(library(bnlearn))
 arguments <- commandArgs(TRUE)
@@ -25,8 +26,9 @@ network <- read.bif(arguments[1])
 case <- as.integer(arguments[-(1:2)])
 names(case) <- paste0("v", seq_along(case) - 1)
 evidence <- lapply(case[case >= 0], function(state) paste0("s", state))
-draw <- function(count)
-  cpdist(network, nodes = names(case), evidence = evidence, method = "lw", n = count)
+draw <- function(count) tryCatch(
+  cpdist(network, nodes = names(case), evidence = evidence, method = "lw", n = count),
+  error = function(error) NULL)
 invisible(draw(100))
 started <- Sys.time()
 draws <- draw(as.numeric(arguments[2]))
@@ -68,7 +70,7 @@ def bnlearn_weighting(network: Network, case: States, samples: int) -> Sampled:
         plain.save(model)
         command = ["Rscript", *map(str, (program, model, samples, *case))]
         seconds, *numbers = map(float, subprocess.check_output(command).split())
-    return Sampled(samples, seconds, np.array(numbers))
+    return Sampled(samples, seconds, np.array(numbers or [np.nan]))
 
 
 def _pyagrum(algorithm: str, network: Network, case: States, samples: int) -> Sampled:

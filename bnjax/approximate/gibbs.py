@@ -41,10 +41,8 @@ class _GibbsRun:
         writer = ScriptWriter(model.layout, _STEPS_A_BLOCK)
         self._starting, self._updating = writer.write(sweep.start), writer.write(sweep.updates)
         self._schedule = np.concatenate([self._updating, writer.write(sweep.rest)])
-        enough = min(
-            max(settings.most_samples // _SAMPLES_FOR_A_CHAIN, _LEAST_CHAINS), USUAL_CHAINS
-        )
-        chains = settings.chains or enough
+        affordable = max(settings.most_samples // _SAMPLES_FOR_A_CHAIN, _LEAST_CHAINS)
+        chains = settings.chains or min(affordable, USUAL_CHAINS)
         lanes = max(1 << (chains - 1).bit_length(), _LANES)
         self._shape = Shape(chains, lanes, lanes)
         everything = tuple(range(len(model.structure.sizes)))

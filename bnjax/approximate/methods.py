@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,16 @@ def _request(
         draws = Draws(question.repeats, len(targets), dtype, int(findings.keys(*salt)[0]))
         settings = settings._replace(samples=question.most_samples)
     return Request(
-        model, question.task, targets, findings, settings, question.check, salt, report, draws
+        model,
+        question.task,
+        targets,
+        findings,
+        settings,
+        question.check,
+        salt,
+        report,
+        draws,
+        time.perf_counter(),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Protocol
 
@@ -42,6 +42,7 @@ class Request:
         salt: What, besides a case's findings, fixes its random numbers.
         report: Hears what share of the work is done, and may raise to stop it.
         draws: What keeps the samples, if they are the answer.
+        started: When the time budget began.
     """
 
     model: Model
@@ -52,8 +53,8 @@ class Request:
     check: bool
     salt: tuple[int, ...]
     report: Callable[[float], None]
-    draws: Draws | None = None
-    started: float = field(default_factory=lambda: time.perf_counter())
+    draws: Draws | None
+    started: float
 
     def with_findings(self, findings: Findings) -> "Request":
         """Return the same question about other findings."""

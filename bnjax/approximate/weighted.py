@@ -93,6 +93,5 @@ def falls_short(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
 
     Samples that miss a heavy region look sound among themselves, but their mean weight is low.
     """
-    return bool(
-        theirs[0] > ours[0] + _DISAGREEING_ERRORS * np.hypot(ours[1], theirs[1]) + _ROUNDING
-    )
+    margin = _DISAGREEING_ERRORS * np.hypot(ours[1], theirs[1]) + _ROUNDING
+    return bool(theirs[0] > ours[0] + margin)

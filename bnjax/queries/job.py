@@ -56,7 +56,7 @@ class Job:
                 raise
         answer = self.empty_answer(cases, self.router.setup.dtype)
         # The dearest go first, so that a refusal comes before the work on the others.
-        for rows in sorted(groups, key=lambda rows: -self._cost(cases.take(rows[:1]))):
+        for rows in sorted(groups, key=lambda rows: -self.cost(cases.take(rows[:1]))):
             own = rows if places is None else places[rows]
             try:
                 answer.put(rows, self._solve(cases.take(rows), own))
@@ -64,7 +64,8 @@ class Job:
                 raise TooLarge(f"row {self.first_row + own[0]}: {error}") from None
         return answer
 
-    def _cost(self, cases: Cases) -> int:
+    def cost(self, cases: Cases) -> int:
+        """Return a quick, high estimate of one case's multiplications in a plan for these cases."""
         return estimate_cost(self.router.tailored(self.question, cases, self.targets))
 
     def _solve(self, cases: Cases, rows: Indices | None) -> Answer:

@@ -20,6 +20,8 @@ _MANY_DRAWS = 1024
 # Work, in the multiplications that a large exact batch makes in the same time.
 _WORK_A_DRAW = 30
 _WORK_A_SECOND = 2 * 10**9
+# Past this much work a case, "auto" samples: a plan within the limits can still take minutes.
+_AUTO_SECONDS = 1
 
 
 def answer_by_method(job: Job, cases: Cases) -> Answer:
@@ -35,19 +37,21 @@ def answer_by_method(job: Job, cases: Cases) -> Answer:
 
 
 def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
-    question = job.question
+    question, router = job.question, job.router
     exact = dataclasses.replace(job, question=question._replace(method="exact", approximation=None))
-    try:
-        return _as_approximate(question, answer_by_method(exact, cases))
-    except TooLarge:
-        groups = by_pattern(cases)
+    most = ((question.approximation or Approximation()).seconds or _AUTO_SECONDS) * _WORK_A_SECOND
+    cases = router.structure.settled(cases)
+    if router.general_cost(question.task, job.targets) <= most:
+        with contextlib.suppress(TooLarge):
+            return _as_approximate(question, answer_by_method(exact, cases))
     answer = job.empty_answer(cases, np.dtype(np.float64))
-    for rows in groups:
-        found = None
-        if len(groups) > 1:
+    for rows in by_pattern(cases):
+        alike, found = cases.take(rows), None
+        effort.prepare()
+        if exact.cost(alike) <= most:
             with contextlib.suppress(TooLarge):
-                found = _as_approximate(question, exact.answer(cases.take(rows), rows))
-        answer.put(rows, found or _approximate(job, question, cases.take(rows), rows))
+                found = _as_approximate(question, exact.answer(alike, rows))
+        answer.put(rows, found or _approximate(job, question, alike, rows))
     return answer
 
 

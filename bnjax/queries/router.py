@@ -117,6 +117,10 @@ class Router:
         targets = targets if task is Task.JOINT else tuple(sorted(targets))
         return Pattern(task, targets, b"\1" * len(self._everything), b"")
 
+    def general_cost(self, task: Task, targets: tuple[int, ...]) -> int:
+        """Return a quick, high estimate of one case's multiplications in the general plan."""
+        return self._cost(self.general(task, targets))
+
     def _prefers_tailored(
         self, general: Pattern, tailored: Pattern, cost: int, work: int, device: jax.Device
     ) -> bool:
