@@ -1,7 +1,6 @@
 """Getting a batch answered by one or several replicas, and by one version of the model."""
 
 import contextlib
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ from grpc import StatusCode
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer
 from bnjax_service.client.call import Call
-from bnjax_service.client.exchanges import Pieces, cases_a_request
+from bnjax_service.client.exchanges import Exchange, cases_a_request
 from bnjax_service.client.replicas import Replicas, Stub
 from bnjax_service.codec.packed import unpack_answer
 from bnjax_service.codec.statuses import ServerError
@@ -34,14 +33,13 @@ class Batch:
     Attributes:
         first_row: The place of the cases in a longer batch.
         passes: About how many times the server goes over the network for each case.
-        exchange: Asks a server about some cases, given the row of the first.
     """
 
     cases: Cases
     answer: Answer
     first_row: int
     passes: int
-    exchange: Callable[[Stub, Call, Cases, int], Pieces]
+    exchange: Exchange
 
     def fetch(self, replicas: Replicas, call: Call) -> str | None:
         """Fill in the answer, and return the content hash of the version that gave it."""

@@ -1,7 +1,6 @@
 """One call of a client's method, which may take several RPCs on several threads."""
 
 import contextlib
-import math
 import numbers
 import threading
 import time
@@ -16,6 +15,7 @@ from bnjax.model.names import quote
 from bnjax_service.codec.statuses import ServerError
 
 _T = TypeVar("_T")
+_FOREVER = 1e9  # Not far past this, a deadline overflows in gRPC.
 _current: ContextVar["Call | None"] = ContextVar("call", default=None)
 
 
@@ -28,11 +28,13 @@ class Call:
 
     Attributes:
         is_cancellable: Whether another thread may cancel it, which makes a unary RPC dearer.
+        reads_arcs: Whether its result is laid out by the model's graph.
         content_hash: The version of the model that has answered.
     """
 
     def __init__(self, timeout: float | None, *, is_cancellable: bool = False) -> None:
         self.is_cancellable = is_cancellable
+        self.reads_arcs = False
         self.content_hash: str | None = None
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._cancelled = threading.Event()
@@ -96,8 +98,8 @@ class Call:
 
 def checked_timeout(seconds: float | None) -> float | None:
     """Return a timeout, or raise `InvalidQuery`."""
-    if seconds is None or seconds == math.inf:
+    if seconds is None:
         return None
     if not isinstance(seconds, numbers.Real) or not seconds > 0:
         raise InvalidQuery(f"timeout must be a positive number of seconds, not {quote(seconds)}")
-    return seconds
+    return seconds if seconds < _FOREVER else None

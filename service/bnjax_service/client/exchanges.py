@@ -1,6 +1,6 @@
 """The messages that get some cases answered by one server."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,6 +31,8 @@ class Piece(NamedTuple):
 
 
 Pieces = Generator[Piece, None, None]
+# Asks a server about some cases, given the row of the first.
+Exchange = Callable[[Stub, Call, Cases, int], Pieces]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from bnjax.model.inquiries import Inquiry
 from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.questions import Answer, Question
 from bnjax.model.results import Result
+from bnjax_service.client.arcs import ArcGuard
 from bnjax_service.client.batch import Batch
 from bnjax_service.client.call import Call, checked_timeout
 from bnjax_service.client.exchanges import Exchanges
@@ -29,6 +30,8 @@ QUERIES = tuple(
     for name, _ in inspect.getmembers(Diagnoser, inspect.isfunction)
     if not name.startswith("_") and name not in Diagnoser.__abstractmethods__
 )
+# The server checks only variables and states, but these results depend on `graph` too.
+_READ_ARCS = (Diagnoser.draw, Diagnoser.sensitivity)
 # A diagnosis asks about each state of its target or each finding, so takes at least these.
 _DIAGNOSIS_PASSES = 2
 
@@ -59,6 +62,7 @@ class RemoteModel(Diagnoser):
         graph = NetworkGraph(self.domain, parents, noisy=noisy)
         self.graph = None if description.undirected else graph
         self._replicas = replicas
+        self._arcs = ArcGuard(name, description)
         self._exchanges = Exchanges(name, self.domain, description.states_hash)
 
     def with_timeout(self, seconds: float | None) -> Self:
@@ -90,6 +94,8 @@ class RemoteModel(Diagnoser):
 
     def _fetch(self, batch: Batch) -> Answer:
         call = Call.current(self.timeout)
+        if call.reads_arcs:
+            batch.exchange = functools.partial(self._arcs.checked, batch.exchange)
         call.content_hash = batch.fetch(self._replicas, call)
         return batch.answer
 
@@ -100,6 +106,7 @@ def _as_one_call(query: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(query)
     def remote_query(self: RemoteModel, /, *arguments: Any, **options: Any) -> Any:
         call = Call.current(self.timeout)
+        call.reads_arcs = query in _READ_ARCS
         returned = call.run(query, self, *arguments, **options)
         for result in returned if isinstance(returned, list) else [returned]:
             if isinstance(result, Result):

@@ -1,0 +1,41 @@
+"""Keeping an answer from being read against the arcs of another version of its model."""
+
+import contextlib
+from collections import deque
+
+from bnjax.model.cases import Cases
+from bnjax.model.names import quote
+from bnjax_service.client.call import Call
+from bnjax_service.client.exchanges import Exchange, Pieces
+from bnjax_service.client.replicas import LEAST_LOOKS, Stub
+from bnjax_service.codec.statuses import StaleEvidence
+from bnjax_service.v1 import inference_pb2 as pb
+
+_MOST_VERSIONS = 8
+
+
+class ArcGuard:
+    """Knows which versions of a model have the arcs that were described."""
+
+    def __init__(self, model: str, description: pb.DescribeModelResponse) -> None:
+        self._request = pb.DescribeModelRequest(model=model)
+        self._variables = description.variables
+        self._versions = deque([description.content_hash], _MOST_VERSIONS)
+
+    def checked(self, exchange: Exchange, stub: Stub, call: Call, cases: Cases, row: int) -> Pieces:
+        """Yield the pieces of an exchange, or raise `StaleEvidence`."""
+        with contextlib.closing(exchange(stub, call, cases, row)) as pieces:
+            for piece in pieces:
+                if piece.content_hash not in self._versions:
+                    self._admit(piece.content_hash, stub, call)
+                yield piece
+
+    def _admit(self, content_hash: str, stub: Stub, call: Call) -> None:
+        replies = (call.send(stub.DescribeModel, self._request) for _ in range(LEAST_LOOKS))
+        found = next((reply for reply in replies if reply.content_hash == content_hash), None)
+        if found is None or found.variables != self._variables:
+            raise StaleEvidence(
+                f"{quote(self._request.model)} has changed, and this query needs its arcs; "
+                "fetch the model again"
+            )
+        self._versions.append(content_hash)
