@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import contextlib
 import statistics
 import sys
 import tempfile
@@ -134,10 +135,12 @@ class _Run:
         """Ask as the kubelet does, with its timeout of a second, and note the memory."""
         stub: Any = health_pb2_grpc.HealthStub(self._channel)
         while True:
-            start = time.perf_counter()
-            is_up = await stub.Check(health_pb2.HealthCheckRequest(), timeout=_DEADLINE)
-            self.latencies["health"].append(took := time.perf_counter() - start)
-            self.outcomes["health", "right" if is_up.status == 1 and took < 1 else "wrong"] += 1
+            start, is_ready = time.perf_counter(), False
+            with contextlib.suppress(grpc.RpcError):
+                report = await stub.Check(health_pb2.HealthCheckRequest(), timeout=1)
+                is_ready = report.status == report.SERVING
+            self.latencies["health"].append(time.perf_counter() - start)
+            self.outcomes["health", "right" if is_ready else "wrong"] += 1
             self.memory.append(self._server.process.memory_info().rss)
             await asyncio.sleep(0.2)
 

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import threading
 from functools import partial
 
 import grpc
@@ -11,8 +12,9 @@ from grpc import StatusCode
 import bnjax
 from bnjax.model import effort
 from bnjax.model.questions import Task
-from bnjax_service.server import forms
+from bnjax_service.server import forms, servicer
 from bnjax_service.server.batching import Share
+from bnjax_service.server.calls import Call
 from bnjax_service.v1 import inference_pb2 as pb
 from tests.service.harness import HeldEngine, health, named, until
 
@@ -73,6 +75,17 @@ def test_a_full_queue_refuses_at_once_while_health_answers(start, engine):
         futures += server.queue([PRIOR])
     assert all(future.result().results for future in futures)
     assert server.metric("calls_total", status="RESOURCE_EXHAUSTED") == 1
+
+
+def test_a_burst_that_outruns_the_event_loop_is_answered_or_told_to_retry(
+    start, engine, monkeypatch
+):
+    server, gate = start({"asia": engine}), threading.Event()
+    server.stub.Query(PRIOR)
+    monkeypatch.setattr(servicer, "Call", lambda *given: gate.wait(60) and Call(*given))
+    futures = [server.stub.Query.future(PRIOR) for _ in range(2000)]
+    gate.set()
+    assert all(future.code() == StatusCode.OK or pushback(future) > 0 for future in futures)
 
 
 def test_the_queue_is_bounded_in_work_lane_by_lane(start, engine):

@@ -25,6 +25,7 @@ from bnjax_service.server.settings import Settings
 from bnjax_service.server.tls import credentials_of
 
 _LOADS_AT_ONCE = 3
+_BACKLOG = 20_000
 _TRIM_SECONDS = 0.5
 _NO_SHARED_PORT = ("grpc.so_reuseport", 0)  # Otherwise a second server would silently share it.
 
@@ -118,6 +119,9 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", min(settings.max_request_bytes, 2**31 - 1)),
         # Clients ping during long calls, and gRPC's default would hang up on them.
         ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+        # By default gRPC cancels calls, health checks too, once the loop is 1,000 behind.
+        ("grpc.server.max_pending_requests", _BACKLOG),
+        ("grpc.server.max_pending_requests_hard_limit", _BACKLOG),
     ]
     if age := round(1000 * settings.max_connection_age):
         options.append(("grpc.max_connection_age_ms", age))
