@@ -14,7 +14,7 @@ from benchmarks.parts import Settings
 from benchmarks.reporting import header, isolated, ms, row
 from benchmarks.workloads import network_path
 
-_NETWORKS = ("alarm", "hepar2", "pigs", "water")
+_NETWORKS = ("alarm", "hepar2", "water")  # pgmpy takes over a minute on pigs as NET.
 _PGMPY_READERS = {"bif": "BIF", "bifxml": "XMLBIF", "net": "NET", "xdsl": "XDSL"}
 _CAUSES, _PRIOR, _STRENGTH = 300, 0.01, 0.5
 _SECONDS = 0.3
