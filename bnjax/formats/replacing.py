@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+# /dev/stdout leads to whatever file the shell opened, which may be a log to add to.
+_DESCRIPTOR_FOLDERS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -20,8 +23,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         OSError: Naming ``path``.
     """
     given = Path(path)
-    if given.exists() and not given.is_file():
-        with given.open("wb") as file:  # A pipe or a device cannot be replaced.
+    if given.exists() and (given.parent in _DESCRIPTOR_FOLDERS or not given.is_file()):
+        with given.open("ab") as file:  # A pipe or a device cannot be replaced.
             yield file
         return
     target = given.resolve()

@@ -31,3 +31,10 @@ def test_a_link_and_the_permissions_survive_a_writer_that_closes_its_file(tmp_pa
 def test_an_error_names_the_file_and_not_its_draft(tmp_path):
     with pytest.raises(OSError, match=r"cannot write .*absent/out: No such file"):
         replacing(tmp_path / "absent" / "out").__enter__()
+
+
+def test_an_open_descriptor_is_added_to_and_not_replaced(tmp_path):
+    (log := tmp_path / "log").write_bytes(b"old ")
+    with log.open("ab") as opened, replacing(f"/dev/fd/{opened.fileno()}") as file:
+        file.write(b"new")
+    assert log.read_bytes() == b"old new"
