@@ -5,6 +5,8 @@ import platform
 from importlib import metadata
 
 from benchmarks import parts
+from benchmarks.diagnosis import diagnosis
+from benchmarks.formats import formats, noisy
 from benchmarks.honesty import honesty
 from benchmarks.online import online
 from benchmarks.peers import PEERS
@@ -23,6 +25,9 @@ _PARTS = {
         samplers,
         honesty,
         online,
+        formats,
+        noisy,
+        diagnosis,
     )
 }
 

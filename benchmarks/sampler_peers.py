@@ -87,7 +87,7 @@ def _pyagrum(algorithm: str, network: Network, case: States, samples: int) -> Sa
     inference.setEpsilon(1e-300)
     inference.setMinEpsilonRate(0)
     inference.setMaxTime(60)
-    inference.setPeriodSize(1)
+    inference.setPeriodSize(samples)  # It looks at whether to stop once a period.
     inference.setMaxIter(samples)
     started = time.perf_counter()
     probabilities = np.full(network.domain.offsets[-1], np.nan)

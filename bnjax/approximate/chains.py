@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bnjax.approximate import kernel
 from bnjax.approximate.findings import Findings
-from bnjax.approximate.kernel import COLUMNS_A_GROUP, Case, Order, Sums, Weighing
+from bnjax.approximate.kernel import COLUMNS_A_GROUP, Case, Counts, Order, Sums, Weighing
 from bnjax.approximate.model import Model
 from bnjax.approximate.script import Script
 from bnjax.approximate.tally import Tally
@@ -78,7 +78,7 @@ class Chains:
             np.zeros_like(script.spans),
             _padded(np.array([layout.variables[columns], layout.states[columns]], np.uint32)),
             _padded(np.array(recorded, np.uint32)),
-            np.zeros(8, np.uint64),
+            np.zeros(len(Counts._fields), np.uint64),
         )
         known = _padded(findings.states, spare=1)
         states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
@@ -101,7 +101,9 @@ class Chains:
         """Take at most ``launch_samples``. The sweeps so far fix which random numbers come."""
         chains, rounds = self.shape.chains, -(-samples // self.shape.chains)
         groups = -(-self._columns // COLUMNS_A_GROUP)
-        counts = (len(schedule), rounds, thin, weighing, chains, samples, earlier_sweeps, groups)
+        counts = Counts(
+            len(schedule), chains, rounds, samples, thin, earlier_sweeps, groups, weighing
+        )
         padded = np.zeros_like(self._order.schedule)
         padded[: len(schedule)] = schedule
         order = self._order._replace(schedule=padded, counts=np.array(counts, np.uint64))

@@ -112,4 +112,5 @@ def _written(model: Model, posterior: Posterior, buckets: list[Bucket]) -> Propo
 def _run(request: Request, proposal: Proposal, purpose: str) -> WeightedRun:
     chains = request.chains(proposal.script, SHAPE, purpose)
     constants = np.array([proposal.log_constant])
-    return WeightedRun(request, chains, proposal.schedule, Weighing.KEEP, constants)
+    weighing = Weighing.KEEP if request.draws else Weighing.STRATIFY
+    return WeightedRun(request, chains, proposal.schedule, weighing, constants)

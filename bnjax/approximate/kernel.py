@@ -14,21 +14,40 @@ import numpy as np
 from jax import Array, lax
 
 from bnjax.approximate.script import Members, Script
-from bnjax.approximate.steps import CHANCE_BITS
+from bnjax.approximate.streams import Stream
 
 COLUMNS_A_GROUP = 16
 
 _ZERO = np.uint32(0)
-_GAMMA = np.uint64(0x9E3779B97F4A7C15)
-_STATE_GAMMA = np.uint64(0xD1B54A32D192ED03)
 
 
 class Weighing(enum.IntEnum):
     """What becomes of a sample's weight."""
 
     KEEP = 0
-    ACCEPT = 1  # It is the chance of keeping the sample.
-    IGNORE = 2  # All that counts is whether it is 0.
+    STRATIFY = 1  # As KEEP, with samples that are spread evenly, and so are not independent.
+    ACCEPT = 2  # It is the chance of keeping the sample.
+    IGNORE = 3  # All that counts is whether it is 0.
+
+
+class Counts(NamedTuple):
+    """How much a launch does.
+
+    Attributes:
+        rounds: How many samples each chain takes, though only ``samples`` in all are counted.
+        thin: How many sweeps each sample takes.
+        earlier: How many sweeps came before this launch.
+        groups: How many groups of columns to tally.
+    """
+
+    blocks: Any
+    chains: Any
+    rounds: Any
+    samples: Any
+    thin: Any
+    earlier: Any
+    groups: Any
+    weighing: Any
 
 
 class Order(NamedTuple):
@@ -38,9 +57,7 @@ class Order(NamedTuple):
         schedule: The blocks of one sweep, each with its kind. Only the first ``blocks`` count.
         columns: The variable and the state of each column to tally.
         recorded: The variables whose draws are kept, if the kernel keeps any.
-        counts: The number of blocks, the samples for each chain, the sweeps for each sample,
-            the `Weighing`, the number of chains, the samples over all of them, how many sweeps
-            came before, and the groups of columns to tally.
+        counts: The numbers of `Counts`, as one array.
     """
 
     schedule: Any
@@ -72,7 +89,6 @@ class _Block(NamedTuple):
     end_table: Array
     most_states: Array
     number: Array
-    counter: Array
 
 
 def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, Sums, Any]:
@@ -82,24 +98,25 @@ def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, 
         Their states; their sums; and, if ``kept`` is not 0, room for so many draws of each:
         the recorded states (kept, variables, chains) and the log weights (kept, chains).
     """
-    blocks, samples, thin, weighing, chains, total, earlier, groups = order.counts
-    rows, lanes = case.states.shape
-    lane = jnp.arange(lanes, dtype=np.uint64)
-    keys = _mix(case.key + _STATE_GAMMA * lane)
+    counts, (rows, lanes) = Counts(*order.counts), case.states.shape
+    chain, weighing = jnp.arange(lanes, dtype=np.uint64), counts.weighing
+
+    def streams(sweep: Array) -> Stream:
+        return Stream.of(case.key, chain, sweep, weighing == Weighing.STRATIFY)
 
     def sweep(first: Array, turn: Array, before: tuple[Array, Array]) -> tuple[Array, Array]:
-        step = partial(_take_block, script, order, case, keys, (first + turn) * rows)
-        return _loop(0, blocks, step, (before[0], jnp.zeros(lanes)))
+        step = partial(_take_block, script, order, case, streams(first + turn))
+        return _loop(0, counts.blocks, step, (before[0], jnp.zeros(lanes)))
 
     def sample(number: Array, machine: tuple[Array, Sums, Any]) -> tuple[Array, Sums, Any]:
         states, sums, draws = machine
-        first = earlier + number * thin
-        states, logs = _loop(0, thin, partial(sweep, first), (states, jnp.zeros(lanes)))
-        chance = _fraction(keys + _GAMMA * (first * rows + rows - 1))
-        is_kept = (weighing != Weighing.ACCEPT) | (chance < jnp.exp(logs.astype(np.float32)))
-        is_kept &= (lane < chains) & (number * chains + lane < total) & (logs > -np.inf)
-        logs = jnp.where(is_kept, jnp.where(weighing == Weighing.KEEP, logs, 0), -np.inf)
-        sums = _tally(order.columns, groups, sums, states, logs)
+        first = counts.earlier + number * counts.thin
+        states, logs = _loop(0, counts.thin, partial(sweep, first), (states, jnp.zeros(lanes)))
+        is_accepted = streams(first).fraction(rows) < jnp.exp(logs.astype(np.float32))
+        is_kept = jnp.where(weighing == Weighing.ACCEPT, is_accepted, logs > -np.inf)
+        is_kept &= (chain < counts.chains) & (number * counts.chains + chain < counts.samples)
+        logs = jnp.where(is_kept, jnp.where(weighing <= Weighing.STRATIFY, logs, 0), -np.inf)
+        sums = _tally(order.columns, counts.groups, sums, states, logs)
         if kept:
             update = partial(lax.dynamic_update_index_in_dim, index=number, axis=0)
             draws = jax.tree.map(update, draws, (_at(states, order.recorded), logs))
@@ -113,25 +130,24 @@ def run(script: Script, order: Order, case: Case, *, kept: int) -> tuple[Array, 
         Sums(tallies, zeros, zeros, jnp.full(lanes, -np.inf)),
         draws if kept else (),
     )
-    return _loop(0, samples, sample, start)
+    return _loop(0, counts.rounds, sample, start)
 
 
 def _take_block(
     script: Script,
     order: Order,
     case: Case,
-    keys: Array,
-    counter: Array,
+    streams: Stream,
     turn: Array,
     machine: tuple[Array, Array],
 ) -> tuple[Array, Array]:
     states, logs = machine
     number, kind = _row(order.schedule, turn)
-    block = _Block(*_row(script.blocks, number), number, counter)  # type: ignore[call-arg]
+    block = _Block(*_row(script.blocks, number), number)  # type: ignore[call-arg]
 
     def over_steps_and_chains(step: Any) -> Any:
         over_chains = jax.vmap(partial(step, script, case, block), (None, 1, 0))
-        return lambda: jax.vmap(over_chains, (0, None, None))(script.members, states, keys)
+        return lambda: jax.vmap(over_chains, (0, None, None))(script.members, states, streams)
 
     kinds = [over_steps_and_chains(step) for step in (_draw, _weigh, _multiply)]
     drawn, gains = lax.switch(kind.astype(np.int32), kinds)
@@ -143,32 +159,31 @@ def _take_block(
 
 
 def _draw(
-    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+    script: Script, case: Case, block: _Block, member: Members, states: Array, stream: Stream
 ) -> tuple[Array, Array]:
     """Draw from a row of thresholds."""
     start, stride = _locate(script, member, block.first_table, states)
-    return _search(script, block, member, key, start, stride), jnp.float64(0)
+    return _search(script, block, member, stream, start, stride), jnp.float64(0)
 
 
 def _weigh(
-    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+    script: Script, case: Case, block: _Block, member: Members, states: Array, stream: Stream
 ) -> tuple[Array, Array]:
     """Take the observed state, or else draw one, and weigh it by the findings."""
     variable, _, column = _row(member.steps, block.number)
     start, stride = _locate(script, member, block.first_table, states)
     found = _at(case.observed, variable)
-    drawn = _search(script, block, member, key, start, stride)
+    drawn = _search(script, block, member, stream, start, stride)
     state = jnp.where(found < 0, drawn, found.astype(np.uint32))
     likelihood = jnp.where(found < 0, 0, _at(script.logs, start + stride * state))
     return state, likelihood + _at(case.logs, column + state)
 
 
 def _multiply(
-    script: Script, case: Case, block: _Block, member: Members, states: Array, key: Array
+    script: Script, case: Case, block: _Block, member: Members, states: Array, stream: Stream
 ) -> tuple[Array, Array]:
     """Draw from a product of tables. Each state in turn replaces the choice by its share so far."""
     variable, size, _ = _row(member.steps, block.number)
-    key += _GAMMA * (block.counter + variable)
 
     def consider(state: Array, so_far: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         def add(table: Array, score: Array) -> Array:
@@ -180,7 +195,7 @@ def _multiply(
         score = _loop(block.first_table, block.end_table, add, first)
         peak, old, new = _rescale(peak, score)
         total = total * old + new
-        is_chosen = _fraction(key + _STATE_GAMMA * state) * total < new
+        is_chosen = stream.fraction(variable, state) * total < new
         return jnp.where(is_chosen, state, chosen), peak, total
 
     start = _ZERO, jnp.float64(-np.inf), jnp.float32(0)
@@ -200,12 +215,11 @@ def _locate(script: Script, member: Members, table: Array, states: Array) -> tup
 
 
 def _search(
-    script: Script, block: _Block, member: Members, key: Array, start: Array, stride: Array
+    script: Script, block: _Block, member: Members, stream: Stream, start: Array, stride: Array
 ) -> Array:
     """Return how many of a row's thresholds a random number reaches, a bit at a time."""
     variable, size, _ = _row(member.steps, block.number)
-    bits = _mix(key + _GAMMA * (block.counter + variable)) >> 64 - CHANCE_BITS
-    chance, depth = bits.astype(np.uint32), 32 - lax.clz(block.most_states - 1)
+    chance, depth = stream.chance(variable), 32 - lax.clz(block.most_states - 1)
 
     def halve(turn: Array, state: Array) -> Array:
         higher = state + (np.uint32(1) << depth - 1 - turn)
@@ -236,18 +250,6 @@ def _rescale(peak: Array, log: Array) -> tuple[Array, Array, Array]:
     is_higher = log > peak
     lesser = jnp.where(log > -np.inf, jnp.exp(-jnp.abs(log - peak).astype(np.float32)), 0)
     return jnp.maximum(peak, log), jnp.where(is_higher, lesser, 1), jnp.where(is_higher, 1, lesser)
-
-
-def _mix(counter: Array) -> Array:
-    """Return SplitMix64's output. JAX's own generator would take longer than all the rest."""
-    counter = (counter ^ counter >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    counter = (counter ^ counter >> 27) * np.uint64(0x94D049BB133111EB)
-    return counter ^ counter >> 31
-
-
-def _fraction(counter: Array) -> Array:
-    """Return a number in (0, 1). One that could be 0 would take states of any tiny weight."""
-    return ((_mix(counter) >> 41).astype(np.int32).astype(np.float32) + 0.5) * 2.0**-23
 
 
 def _loop(first: Any, end: Array, body: Any, start: Any) -> Any:

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from bnjax.approximate.chains import Chains, Launch, Shape
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
+from bnjax.approximate.streams import CHAINS_A_REPLICATE, REPLICATES
 from bnjax.approximate.tally import Estimate, Floats, Tally, with_unseen
 from bnjax.executor.devices import profile_of
 from bnjax.model.approximation import Problem
 
-# The spread of so many replicates gives an error that is itself right to about a tenth.
-SHAPE = Shape(chains=256, lanes=256, replicates=64)
+_CHAINS = REPLICATES * CHAINS_A_REPLICATE
+SHAPE = Shape(_CHAINS, _CHAINS, REPLICATES)
 
 _LEAST_EFFECTIVE_SAMPLES = 50
 _MOST_SHARE = 0.05

@@ -223,7 +223,7 @@ def test_auto_takes_gibbs_where_the_proposal_is_poor():
     row, random = [str(k) for k in range(300)], np.random.default_rng(0)
     states = dict.fromkeys(row, ("0", "1"))
     factors = [
-        bnjax.Factor({a: states[a], b: states[b]}, np.exp(random.normal(0, 0.4, (2, 2))))
+        bnjax.Factor({a: states[a], b: states[b]}, np.exp(random.normal(0, 0.7, (2, 2))))
         for step in (1, 2, 3, 4)
         for a, b in zip(row, row[step:], strict=False)
     ]
