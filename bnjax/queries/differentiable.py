@@ -70,10 +70,9 @@ class LogEvidence:
                 (..., states) are likelihoods.
         """
         given = self._checked(tables)
-        entries = [table.ravel() for table in given.values()]
         shapes = tuple((name, self._form(name, table.shape)) for name, table in given.items())
         function, weights = self._function(shapes), self._weights(evidence)
-        logs = function(weights.reshape(-1, weights.shape[-1]), entries)
+        logs = function(weights.reshape(-1, weights.shape[-1]), list(given.values()))
         return logs.reshape(weights.shape[:-1])
 
     def _build(self, shapes: _Shapes) -> Callable[[jax.Array, list[jax.Array]], jax.Array]:
@@ -89,10 +88,13 @@ class LogEvidence:
         )
         helper_states = sum(structure.sizes[len(self._network.variables) :])
 
-        def of_case(weights: jax.Array, entries: list[jax.Array]) -> jax.Array:
-            return one(jnp.concatenate([weights, jnp.ones(helper_states), *entries]))
+        def of_cases(weights: jax.Array, tables: list[jax.Array]) -> jax.Array:
+            shared = jnp.concatenate([jnp.ones(helper_states), *(t.ravel() for t in tables)])
+            # XLA would otherwise fuse the work on all the cases into each table's own code.
+            shared = jax.lax.optimization_barrier(shared)
+            return jax.vmap(lambda own: one(jnp.concatenate([own, shared])))(weights)
 
-        return jax.jit(jax.vmap(of_case, (0, None)))
+        return jax.jit(of_cases)
 
     def _checked(self, tables: Mapping[str, Any]) -> dict[str, jax.Array]:
         """Return the tables that count, as floats in the network's order."""
