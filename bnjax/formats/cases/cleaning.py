@@ -48,7 +48,7 @@ def check_untitled(cells: Any, place: int) -> None:
     if _is_filled(cells).any():
         raise InvalidQuery(
             f"column {place + 1} has values but no title; if it holds no findings, "
-            "carry it or ignore it by the name ''"
+            "give the name '' to --carry or --ignore"
         )
 
 

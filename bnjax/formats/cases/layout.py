@@ -100,5 +100,5 @@ def _no_header(tables: dict[str, list[list[str]]], matcher: Matcher) -> InvalidQ
     return InvalidQuery(
         f"no line at the top is a header that names a variable: {quote(cells[0])} is none; "
         f"{suggest(cells[0], matcher.domain.variables)} (if the columns are all the variables "
-        "in order, say that there is no header)"
+        "in order, use --no-header)"
     )

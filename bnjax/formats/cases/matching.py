@@ -74,7 +74,7 @@ class Matcher:
             raise InvalidQuery(
                 f"the column {quote(title)} matches no variable; "
                 f"{suggest(title, self.domain.variables)} (if it holds no findings, "
-                "carry it or ignore it by that name)"
+                "give its name to --carry or --ignore)"
             )
         self._seen.add(name)
         carried_as = name if name in self.carry else None
