@@ -5,12 +5,14 @@ import platform
 from importlib import metadata
 
 from benchmarks import parts
+from benchmarks.breadth import breadth
 from benchmarks.diagnosis import diagnosis
 from benchmarks.formats import formats, noisy
 from benchmarks.honesty import honesty
 from benchmarks.online import online
 from benchmarks.peers import PEERS
 from benchmarks.samplers import samplers
+from benchmarks.scoring import scoring
 from benchmarks.workloads import HARD, SUITE
 
 _PARTS = {
@@ -18,6 +20,9 @@ _PARTS = {
     for part in (
         parts.marginals,
         parts.queries,
+        parts.tailored,
+        parts.bandwidth,
+        breadth,
         parts.start,
         parts.polytrees,
         parts.reading,
@@ -27,6 +32,7 @@ _PARTS = {
         online,
         formats,
         noisy,
+        scoring,
         diagnosis,
     )
 }

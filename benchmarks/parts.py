@@ -69,11 +69,34 @@ def queries(settings: Settings) -> None:
 
 def start(settings: Settings) -> None:
     """The time to a first answer, the plan's cost and the peak memory."""
-    header("network", "file to first answer (s)", "multiplications", "peak memory (MiB)")
+    header(
+        "network", "first answer (s)", "with the cache (s)", "multiplications", "peak memory (MiB)"
+    )
     for name in settings.networks:
         seconds = trials.time_first_answer(name, settings.options)
         operations, peak = isolated(trials.measure_memory, name, settings.options)
-        row(name, f"{seconds:.1f}", f"{operations:.2g}", peak >> 20)
+        row(name, *(f"{s:.1f}" for s in seconds), f"{operations:.2g}", peak >> 20)
+
+
+def tailored(settings: Settings) -> None:
+    """One target, where every case observes the same variables, beside a mixed batch."""
+    print("\nMilliseconds a case.")
+    header("network", "mixed", "alike")
+    for name in (name for name in settings.networks if name in SUITE):
+        mixed, alike = isolated(trials.time_one_target, name, settings.options)
+        row(name, ms(mixed), _beside(alike, mixed))
+
+
+def bandwidth(settings: Settings) -> None:
+    """The time a product of all marginals, beside what the machine's memory allows."""
+    header("arrays a core", "GB a second", "ns to read two floats")
+    for size in (768 << 10, 12 << 20, 384 << 20):
+        rate = isolated(trials.measure_bandwidth, size)
+        row(f"{size / 2**20:g} MiB", figure(rate / 1e9), figure(16e9 / rate))
+    header("network", "products a case", "ns a product")
+    for name in (name for name in settings.networks if name in SUITE):
+        products, seconds = isolated(trials.time_products, name, settings.options)
+        row(name, f"{products:.2g}", figure(1e9 * seconds / products))
 
 
 def polytrees(settings: Settings) -> None:

@@ -1,13 +1,17 @@
 """The measurements. Each is run in a new process, with nothing cached and nothing beside it."""
 
 import itertools
+import os
 import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +20,17 @@ from numpy.typing import NDArray
 import bnjax
 from benchmarks.peers import PEERS, SAMPLES
 from benchmarks.servers import bnjax_server
-from benchmarks.workloads import ALL_MARGINALS, States, Work, by_name, network_path, polytree
+from benchmarks.workloads import (
+    ALL_MARGINALS,
+    HARD,
+    States,
+    Work,
+    as_frame,
+    by_name,
+    network_path,
+    polytree,
+)
+from bnjax.model import effort
 from bnjax.model.answerer import Answerer
 from bnjax.model.diagnoser import Diagnoser
 from bnjax_service import Client
@@ -28,6 +42,7 @@ _REPEATS = 5
 _SHARED_CASES = 20
 _PEER_MEMORY = 12 << 30
 _BATCH_SECONDS = 0.1
+_TAILORING_SECONDS = 3
 _BATCH_NUMBERS = 1 << 24
 
 
@@ -86,22 +101,78 @@ def score(name: str, work: Work, assignments: list[NDArray[Any]]) -> list[NDArra
     return scores
 
 
-def time_first_answer(name: str, options: Options) -> float:
-    """Time a whole new process, imports too, from a network's file to one case's answer."""
+def time_first_answer(name: str, options: Options) -> list[float]:
+    """Time a whole process from a file to one answer: with no cache, and restarted with one."""
     path = network_path(name)
     network = bnjax.load(path)
     (case,) = by_name(network, ALL_MARGINALS.cases(network, 1, seed=0))
     code = f"import bnjax; bnjax.Engine(bnjax.load({str(path)!r}), **{options}).marginals({case})"
-    return timed(subprocess.check_call, [sys.executable, "-c", code])[0]
+    with tempfile.TemporaryDirectory() as folder:
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": folder,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        start = partial(subprocess.check_call, env=os.environ | cache)
+        return [timed(start, [sys.executable, "-c", code])[0] for _ in range(2)]
 
 
 def measure_memory(name: str, options: Options) -> tuple[int, int]:
-    """Return the all-marginals plan's multiplications, and the peak resident bytes of a batch."""
+    """Return the general plan's multiplications, and a batch's peak bytes less its results."""
     network = bnjax.load(network_path(name))
     engine = bnjax.Engine(network, **options)
-    engine.marginals(ALL_MARGINALS.cases(network, 128, seed=0))
+    cases = ALL_MARGINALS.cases(network, 128 if name in HARD else 4096, seed=0)
+    results = engine.marginals(cases).probabilities.nbytes
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return engine.explain().operations, peak if sys.platform == "darwin" else peak << 10
+    return engine.explain().operations, (peak if sys.platform == "darwin" else peak << 10) - results
+
+
+def time_one_target(name: str, options: Options) -> list[float]:
+    """Time one target's posterior for a mixed batch, and for one whose cases observe alike."""
+    network = bnjax.load(network_path(name))
+    engine, times = bnjax.Engine(network, **options), []
+    for work in (Work("marginals", 1), Work("alike", 1)):
+        warm_until = time.perf_counter() + _TAILORING_SECONDS
+        while time.perf_counter() < warm_until:
+            engine.marginals(work.cases(network, 4096, seed=0), work.variables(network))
+        times.append(_time_batch(engine, network, work).seconds)
+    return times
+
+
+def time_products(name: str, options: Options) -> tuple[int, float]:
+    """Return the products that the general program makes for a case, and a case's seconds."""
+    network = bnjax.load(network_path(name))
+    engine, spent = bnjax.Engine(network, **options), _Spending()
+    seconds = _time_batch(engine, network, ALL_MARGINALS).seconds
+    with effort.metered(spent):
+        engine.marginals(ALL_MARGINALS.cases(network, 128, seed=0))
+    return spent.products // 128, seconds
+
+
+class _Spending:
+    products = 0
+
+    def spend(self, products: int) -> None:
+        self.products += products
+
+    def prepare(self) -> None:
+        """Planning is not counted."""
+
+
+def measure_bandwidth(size: int) -> float:
+    """Return the bytes a second that every core together moves, multiplying arrays of a size."""
+    from bnjax.executor.devices import usable_cores
+
+    cores, turns = usable_cores(), (1 << 31) // size
+
+    def multiply(arrays: NDArray[np.float64]) -> None:
+        left, right, out = arrays
+        for _ in range(turns):
+            np.multiply(left, right, out)
+
+    with ThreadPoolExecutor(cores) as pool:
+        arrays = [np.ones((3, size // 24)) for _ in range(cores)]
+        seconds = min(timed(lambda a: list(pool.map(multiply, a)), arrays)[0] for _ in range(3))
+    return cores * turns * size / seconds
 
 
 def time_polytree(size: int, options: Options) -> list[tuple[float, float]]:
@@ -140,26 +211,20 @@ def _time_batch(model: Answerer, network: bnjax.Network, work: Work) -> Timing:
     def run(count: int, seed: int) -> tuple[float, NDArray[Any]]:
         return timed(ask, _as_given(network, work, work.cases(network, count, seed)))
 
-    size = 1 if work.task == "top" else 128
+    size = 32
     answers = run(min(size, _SHARED_CASES), seed=0)[1]
     while 2 * size * network.domain.offsets[-1] <= _BATCH_NUMBERS:
         if all(run(size, next(seeds))[0] > _BATCH_SECONDS for _ in range(2)):
             break
         size *= 2
-    repeats = 1 if work.task == "top" else _REPEATS
-    seconds = statistics.median(run(size, next(seeds))[0] for _ in range(repeats))
+    seconds = statistics.median(run(size, next(seeds))[0] for _ in range(_REPEATS))
     return Timing(seconds / size, answers.reshape(len(answers), answers[0].size))
 
 
 def _as_given(network: bnjax.Network, work: Work, cases: States) -> object:
     if work.task == "likelihoods":
         return work.named(network, cases)
-    if work.task != "frame":
-        return cases
-    import pandas as pd
-
-    columns = zip(network.states.items(), cases.T, strict=True)
-    return pd.DataFrame({v: pd.Categorical.from_codes(c, pd.Index(s)) for (v, s), c in columns})
+    return as_frame(network, cases) if work.task == "frame" else cases
 
 
 def timed(function: Callable[[Any], Any], argument: object) -> tuple[float, Any]:

@@ -50,6 +50,14 @@ def by_name(network: Network, cases: States) -> list[dict[str, Any]]:
     return [{v: s[i] for (v, s), i in zip(named, case, strict=True) if i >= 0} for case in cases]
 
 
+def as_frame(network: Network, cases: States) -> Any:
+    """Return cases as a pandas frame with categorical columns."""
+    import pandas as pd
+
+    columns = zip(network.states.items(), cases.T, strict=True)
+    return pd.DataFrame({v: pd.Categorical.from_codes(c, pd.Index(s)) for (v, s), c in columns})
+
+
 def polytree(size: int, seed: int) -> Network:
     """Return a random polytree: each variable has two to four states and up to four parents."""
     random = np.random.default_rng(seed)
@@ -95,7 +103,9 @@ class Work(NamedTuple):
 
     def cases(self, network: Network, count: int, seed: int) -> States:
         """Return fresh cases, which leave any chosen variables unobserved."""
-        cases = draw_cases(network, count, seed, 0 if self.task == "sample" else OBSERVED)
+        cases = draw_cases(network, count, seed, {"sample": 0, "alike": 1}.get(self.task, OBSERVED))
+        if self.task == "alike":  # Every case observes the same variables.
+            cases[:, draw_cases(network, 1, seed=0)[0] < 0] = -1
         if self.asked:
             cases[:, [network.variables.index(name) for name in self.variables(network)]] = -1
         return cases

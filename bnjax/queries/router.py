@@ -9,6 +9,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -23,6 +24,7 @@ from bnjax.planner.einsum import Einsum, build_einsum
 from bnjax.planner.limits import Limits, make_plan
 from bnjax.planner.plan import Plan
 from bnjax.planner.search import enumeration_path, estimate_cost
+from bnjax.planner.store import stored_plan
 from bnjax.planner.structure import Structure
 from bnjax.queries.patterns import Pattern
 
@@ -172,7 +174,7 @@ class Router:
         setup, einsum = self.setup, build_einsum(self.structure, pattern.query())
         if not pattern.enumerates:
             try:
-                plan = make_plan(einsum, setup.limits)
+                plan = self._plan(pattern, einsum)
             except TooLarge as error:
                 return str(error)
         elif (entries := math.prod(einsum.sizes[: len(self._everything)])) <= MAX_ENUMERATED:
@@ -184,3 +186,10 @@ class Router:
             )
         refusal = setup.limits.refusal(plan)
         return refusal or self._make_solver(plan, self.structure, setup.dtype, device, setup.budget)
+
+    def _plan(self, pattern: Pattern, einsum: Einsum) -> Plan:
+        # Other plans stay off the disk: they have no bound, and show what callers observed.
+        folder = jax.config.values["jax_compilation_cache_dir"]
+        if folder and "://" not in folder and pattern == self.general(Task.MARGINALS, ()):
+            return stored_plan(einsum, self.setup.limits, Path(folder))
+        return make_plan(einsum, self.setup.limits)

@@ -1,0 +1,47 @@
+"""Keeping the outcome of a long search on disk, for the next process."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+from bnjax.formats.replacing import replacing
+from bnjax.planner.einsum import Einsum
+from bnjax.planner.limits import Limits, make_plan
+from bnjax.planner.plan import Plan
+from bnjax.planner.tree import ContractionTree
+
+# Raise this when the search improves, so that older plans are not preferred to better ones.
+_SEARCH_VERSION = 1
+# A cheaper plan is found about as quickly as it is read.
+_WORTH_KEEPING = 10**4
+
+
+def stored_plan(einsum: Einsum, limits: Limits, folder: Path) -> Plan:
+    """Return `make_plan` of an einsum of sums alone, from a folder if it is there.
+
+    Only the tree and the cutset are kept, and any of those gives the right answers.
+    """
+    key = (_SEARCH_VERSION, limits, einsum.sizes, einsum.operands, sorted(einsum.fixed))
+    file = folder / f"bnjax-plan-{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        return _read(einsum, **json.loads(file.read_bytes()))
+    plan = make_plan(einsum, limits)
+    if plan.operations >= _WORTH_KEEPING:
+        with contextlib.suppress(OSError):  # A cache that cannot be written must not fail a query.
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with replacing(file) as draft:
+                kept = {"pairs": [step[:2] for step in plan.steps], "cutset": plan.cutset}
+                draft.write(json.dumps(kept).encode())
+    return plan
+
+
+def _read(einsum: Einsum, pairs: list[list[int]], cutset: list[int]) -> Plan:
+    is_tree = sorted(node for pair in pairs for node in pair) == list(range(2 * len(pairs)))
+    labels = frozenset().union(*einsum.scopes)
+    is_cutset = len(labels.intersection(cutset)) == len(cutset)
+    if not (is_tree and is_cutset and len(pairs) == len(einsum.operands) - 1):
+        raise ValueError("the stored plan is damaged")
+    einsum = dataclasses.replace(einsum, fixed=einsum.fixed.union(cutset))
+    return Plan.of(einsum, ContractionTree(einsum, pairs), tuple(cutset))
