@@ -44,7 +44,7 @@ def stress(settings: parts.Settings, seconds: float = _SECONDS) -> None:
             run = _Run(server, traffic, folder)
             capacity = uvloop.run(run.go(seconds))
 
-    sent = sum(run.outcomes.values())
+    sent = sum(number for (kind, _), number in run.outcomes.items() if kind != "health")
     print(f"\nThe capacity was {capacity:,.0f} calls a second, from {_CALLERS} callers in turn.")
     print(f"Then {sent / seconds:,.0f} a second were sent for {seconds:g} s.")
     header("calls", *_OUTCOMES, "median, ms", "99%, ms")
@@ -79,12 +79,12 @@ class _Run:
             self.latencies.clear()
             async with asyncio.TaskGroup() as tasks:
                 chores = [tasks.create_task(self._probe()), tasks.create_task(self._change_files())]
-                start = time.perf_counter()
-                for index in range(round(2 * capacity * seconds)):
-                    await asyncio.sleep(start + index / (2 * capacity) - time.perf_counter())
-                    tasks.create_task(self._send(self._traffic.next()))
-                if time.perf_counter() - start > 1.05 * seconds + 1:
-                    sys.exit("this process could not send at twice the capacity")
+                start, sent = time.perf_counter(), 0
+                while (elapsed := time.perf_counter() - start) < seconds:
+                    while sent < 2 * capacity * elapsed:
+                        tasks.create_task(self._send(self._traffic.next()))
+                        sent += 1
+                    await asyncio.sleep(0.002)
                 for chore in chores:
                     chore.cancel()
         return capacity
@@ -127,8 +127,8 @@ class _Run:
         if request.kind != "stream":
             call = self._channel.unary_unary(f"/{SERVICE}/Query")
             return pb.QueryResponse.FromString(await call(request.data, timeout=_DEADLINE))
-        call = self._channel.stream_stream(f"/{SERVICE}/QueryStream")
-        (piece,) = [data async for data in call(iter([request.data]), timeout=_DEADLINE)]
+        call = self._channel.unary_stream(f"/{SERVICE}/QueryStream")  # A stream of one query.
+        (piece,) = [data async for data in call(request.data, timeout=_DEADLINE)]
         return pb.QueryStreamResponse.FromString(piece).answer
 
     async def _probe(self) -> None:

@@ -63,6 +63,8 @@ class Traffic:
     def __init__(self, scratch: Path) -> None:
         self.subjects = [Subject(name, scratch) for name in (*_SMALL, *_LARGE)]
         self._small = self.subjects[: len(_SMALL)]
+        # Dear enough that the sender, on the same cores, can go at twice the server's rate.
+        self._mostly_large = self._small + 3 * self.subjects[len(_SMALL) :]
         self._random = random.Random(0)
 
     def next(self) -> Request:
@@ -85,12 +87,12 @@ class Traffic:
         return Request("one case", subject.by_name(row, variables=names).SerializeToString(), check)
 
     def _rows(self) -> slice:
-        count = self._random.choice([1, 8, 64, _CASES])
+        count = self._random.choice([1, 8, 64, _CASES, _CASES])
         first = self._random.randint(0, _CASES - count)
         return slice(first, first + count)
 
     def _batch(self, kind: str = "batch", subject: Subject | None = None) -> Request:
-        chosen, rows = subject or self._random.choice(self.subjects), self._rows()
+        chosen, rows = subject or self._random.choice(self._mostly_large), self._rows()
         query = chosen.packed(rows)
 
         def check(reply: pb.QueryResponse) -> bool:
@@ -104,7 +106,7 @@ class Traffic:
         return self._batch("stream", self._random.choice(self._small))
 
     def _mpe(self) -> Request:
-        subject, rows = self._random.choice(self.subjects), self._rows()
+        subject, rows = self._random.choice(self._mostly_large), self._rows()
 
         def check(reply: pb.QueryResponse) -> bool:
             expected = subject.best[reply.content_hash][rows]
