@@ -25,9 +25,6 @@ class Diagnoser(Answerer):
     """Adds the queries of diagnosis, which are exact and in float64.
 
     They take ``evidence`` and ``do``, and raise errors, as the other queries do.
-
-    Attributes:
-        graph: The model's arcs. A Markov network has None.
     """
 
     @abstractmethod

@@ -114,3 +114,10 @@ def test_refusals():
     function = bnjax.Engine(AB).differentiable()
     with pytest.raises(NotImplementedError, match="first derivatives only"):
         jax.eval_shape(jax.hessian(function), function.tables)
+
+
+def test_it_lowers_for_cuda(monkeypatch):
+    monkeypatch.setattr(devices, "CPU", devices.GPU)
+    function = bnjax.Engine(AB).differentiable()
+    exported = jax.export.export(jax.jit(jax.grad(function)), platforms=["cuda"])(function.tables)
+    assert "stablehlo.case" not in exported.mlir_module()

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -118,3 +119,14 @@ def test_bad_queries(arguments, message):
 def test_one_impossible_case_is_an_error():
     with pytest.raises(bnjax.ImpossibleEvidence, match="either=no"):
         ASIA.information("lung", {"tub": "yes", "either": "no"})
+
+
+def test_candidates_that_fit_only_in_groups():
+    causes = [f"C{k}" for k in range(8)]
+    pairs = itertools.combinations(causes, 2)
+    tests = {a + b: ([a, b], [0.1, 0.5, 0.7, 0.9]) for a, b in pairs}
+    network = binary(**dict.fromkeys(causes, ("", 0.3)), **tests)
+    engine, case = bnjax.Engine(network, max_operations=400), {"C0C1": "1"}
+    assert engine.explain({"C0": "1", **case}).refusal
+    expected = bnjax.Engine(network).information("C0", case).bits
+    np.testing.assert_allclose(engine.information("C0", case).bits, expected, atol=1e-12)

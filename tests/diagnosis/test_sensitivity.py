@@ -66,7 +66,9 @@ def test_cases_that_fit_only_apart():
     rows = [[f"G{i}_{j}" for i in (1, 3, 5, 7) for j in range(8)]]
     rows += [[f"G{j}_{i}" for i in (1, 3, 5, 7) for j in range(8)]]
     cases = [dict.fromkeys(names, "1") for names in rows]
-    apart = bnjax.Engine(network, max_operations=2000).sensitivity("G2_2", "1", cases)
+    engine = bnjax.Engine(network, max_operations=1000)
+    assert engine.explain(cases, "G2_2").refusal
+    apart = engine.sensitivity("G2_2", "1", cases)
     together = bnjax.Engine(network).sensitivity("G2_2", "1", cases)
     np.testing.assert_allclose(apart.derivatives, together.derivatives, atol=1e-12)
 

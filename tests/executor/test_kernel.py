@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from bnjax.executor.circuit import Circuit, _first_equal_sums
 from bnjax.executor.launcher import Mode, Signature
 from bnjax.executor.lowering import lower
 from bnjax.executor.program import assemble
-from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64
+from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64, LoggedExtended, LoggedPlain
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Task
 from bnjax.planner.einsum import Query, build_einsum
@@ -20,9 +21,15 @@ from tests.networks import bnlearn, random_cases, random_network
 from tests.oracle import assert_marginals
 
 
-@pytest.mark.parametrize("semiring", [FLOAT32, FLOAT64, EXTENDED], ids=["f32", "f64", "extended"])
 @pytest.mark.parametrize(("lanes", "is_weighted"), [(1, False), (1024, True)])
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize(
+    ("semiring", "task"),
+    [
+        *itertools.product([FLOAT32, FLOAT64, EXTENDED], Task),
+        (LoggedPlain(np.float64), Task.MARGINALS),
+        (LoggedExtended(), Task.MARGINALS),
+    ],
+)
 def test_every_kernel_lowers_for_cuda(semiring, lanes, is_weighted, task):
     structure = Structure.of(bnlearn("alarm"))
     einsum = build_einsum(structure, Query(task, (3, 20), frozenset(range(37))))

@@ -1,15 +1,23 @@
 """Mutual information with every candidate, from their posteriors given each state of the target."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
+from bnjax.errors import TooLarge
+from bnjax.executor.segments import Indices
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer
+from bnjax.planner.search import estimate_cost
 from bnjax.queries.diagnosis.study import Floats, Study, answer_of, by_state, normalised
 
 # Posteriors that agree to this many digits differ only by rounding.
 _ROUNDING = 1e-13
+# A group grows until its plan costs several times the evidence's own, and is no longer cheap.
+_CHEAP_PLAN = 10**5
+_GROUP_GROWTH = 4
 _TINY = np.finfo(np.float64).tiny
 _NEARLY_MINUS_ONE = np.nextafter(-1, 0)
 
@@ -21,7 +29,7 @@ def information(study: Study) -> Answer:
 
     def answer(cases: Cases) -> Answer:
         split, log_weights = by_state(cases, target, size)
-        values, logs = study.marginals(split, variables)
+        values, logs = _posteriors(study, split, variables)
         values[logs[:, 0] == -np.inf] = 0
         posterior, log_evidence = normalised(logs.reshape(size, -1) + log_weights)
         given_state = values.T.reshape(columns, size, cases.size)
@@ -34,6 +42,34 @@ def information(study: Study) -> Answer:
         return answer_of(np.minimum(nats, nats[0]) / math.log(2), log_evidence)
 
     return study.in_blocks(answer, size, columns)
+
+
+def _posteriors(study: Study, cases: Cases, variables: Indices) -> Answer:
+    """Candidates that together would link too many of their causes are taken a group at a time."""
+    try:
+        return study.marginals(cases, variables)
+    except TooLarge:
+        if len(variables) < 2:
+            raise
+    router = study.router
+    first = router.structure.settled(cases.take(slice(0, 1)))
+
+    def cost(group: Indices) -> int:
+        effort.prepare()
+        return estimate_cost(router.tailored(study.inquiry.question, first, tuple(group.tolist())))
+
+    def groups(group: Indices) -> Iterator[Indices]:
+        if len(group) == 1 or cost(group) <= most:
+            yield group
+        else:
+            for half in np.array_split(group, 2):
+                yield from groups(half)
+
+    most = min(
+        max(_GROUP_GROWTH * cost(variables[:0]), _CHEAP_PLAN), router.setup.limits.operations
+    )
+    parts = [study.marginals(cases, group) for group in groups(variables)]
+    return Answer(np.hstack([part.values for part in parts]), parts[0].logs)
 
 
 def _entropy(posterior: Floats) -> Floats:
