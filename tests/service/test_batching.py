@@ -15,7 +15,7 @@ from bnjax.executor.launcher import Launcher
 from bnjax.model import effort
 from bnjax.model.questions import Task
 from bnjax.queries import router
-from bnjax_service.server import queries, servicer
+from bnjax_service.server import queries, reading, servicer
 from bnjax_service.v1 import inference_pb2 as pb
 from tests import oracle
 from tests.service.harness import HeldEngine, named, until
@@ -220,6 +220,12 @@ def test_long_work_holds_up_no_first_plan_or_other_model(start, engine):
         assert server.stub.Query(named("asia", [{}], task=pb.TASK_MPE)).results
         assert server.stub.Query(named("other", [{}] * 100_000, task=pb.TASK_LOG_EVIDENCE)).results
     assert all(future.result().results for future in futures)
+
+
+def test_many_cases_in_few_bytes_are_not_read_on_the_quick_lane(server, monkeypatch):
+    threads = threads_of(monkeypatch, (reading, "findings_of"))
+    server.stub.Query(named("asia", [{}] * 10_000, task=pb.TASK_LOG_EVIDENCE))
+    assert threads == ["bnjax-steady"]
 
 
 def test_the_event_loop_never_computes(server, monkeypatch):

@@ -6,6 +6,7 @@ from typing import Literal, Protocol, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from bnjax.errors import InvalidQuery, TooLarge
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax_service.codec.named import findings_of
 from bnjax_service.codec.packed import unpack_cases
@@ -14,6 +15,8 @@ from bnjax_service.codec.wire import runs
 from bnjax_service.server.models import ServedModel
 from bnjax_service.v1 import inference_pb2 as pb
 
+# In multiplications, the time to read a case by name, which can be as short as two bytes.
+_CASE_WORK = 3000
 _RUN_BYTES = 1 << 16
 _SPLIT = "send them as several queries of a QueryStream"
 _M = TypeVar("_M", bound=Message)
@@ -83,6 +86,7 @@ def read_cases(model: ServedModel, request: HasCases, first_row: int) -> Cases:
                 else "packed_cases needs the states_hash of the description that it follows"
             )
         return unpack_cases(packed, engine, first_row)
+    effort.spend(len(request.cases) * (_CASE_WORK + len(engine.domain.sizes)))
     findings = findings_of(request.cases or [pb.Case()], first_row)
     if any(isinstance(case, dict) for case in findings):
         # One case's weights on a variable take 8 bytes a state in every case.
