@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from benchmarks.parts import Settings
 
 _MILLION = 1_000_000
+_BLOCK = 1 << 16
 _CHECKED = 1000
 _SUFFIXES = ("parquet", "csv", "jsonl")
 
@@ -34,8 +35,11 @@ def scoring(settings: "Settings") -> None:
         folder = Path(name)
         isolated(_write_cases, folder)
         alone = isolated(_time_inference, settings.options)
-        print(f"\nA million alarm cases in one call of `marginals` take {figure(alone)} s.")
-        print("Seconds from file to file, and in brackets over that. A new process also compiles.")
+        print(
+            f"\nA million alarm cases take {figure(alone[0])} s in one call of `marginals`, and "
+            f"{figure(alone[1])} s in blocks\nwhose answers are dropped. Seconds from file to "
+            "file, and in brackets over those two."
+        )
         header("format", "warm process", "new process", "peak MiB, 1M rows", "peak MiB, 10M rows")
         for suffix in _SUFFIXES:
             query = ["query", str(network_path("alarm")), *options, "--cases"]
@@ -52,7 +56,10 @@ def scoring(settings: "Settings") -> None:
                 isolated(_peak_bytes, [*query, str(folder / f"{millions}.{suffix}"), *nowhere])
                 for millions in (1, 10)
             ]
-            times = (f"{figure(seconds)} ({figure(seconds / alone)})" for seconds in (warm, new))
+            times = (
+                f"{figure(seconds)} ({', '.join(figure(seconds / least) for least in alone)})"
+                for seconds in (warm, new)
+            )
             row(suffix, *times, *(peak >> 20 for peak in peaks))
 
 
@@ -83,9 +90,15 @@ def _write_cases(folder: Path) -> None:
             file.writelines([lines] * millions)
 
 
-def _time_inference(options: dict[str, Any]) -> float:
+def _time_inference(options: dict[str, Any]) -> tuple[float, float]:
     network, cases = _cases()
-    return _best(partial(bnjax.Engine(network, **options).marginals, cases), 4)
+    engine = bnjax.Engine(network, **options)
+
+    def in_blocks() -> None:
+        for start in range(0, _MILLION, _BLOCK):
+            engine.marginals(cases[start : start + _BLOCK])
+
+    return _best(partial(engine.marginals, cases), 4), _best(in_blocks, 3)
 
 
 def _time_command(arguments: list[str], out: Path) -> float:

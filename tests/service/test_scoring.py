@@ -163,6 +163,24 @@ def test_carried_columns_keep_their_types(run, tmp_path, address):
     assert schema.types[:4] == [cells.type for cells in carried.values()]
 
 
+def test_a_carried_identifier_is_never_retyped(run, tmp_path, address, monkeypatch):
+    monkeypatch.setattr("bnjax.formats.cases.batch._MOST_ROWS", 1)
+    (path := tmp_path / "cases.jsonl").write_text('{"id": 6}\n{}\n{"id": "007"}\n')
+    arguments = ["query", "asia", "--server", address, "--cases", path, "--carry=id"]
+    lines = run(*arguments, "--format=json")[1].splitlines()
+    assert [json.loads(line)["id"] for line in lines] == [6, None, "007"]
+    assert "starts as int64" in run(*arguments, "-o", tmp_path / "out.parquet")[2]
+
+
+def test_one_output_never_mixes_two_versions_of_a_model(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("bnjax.formats.cases.batch._MOST_ROWS", 1)
+    monkeypatch.setattr(bnjax.Marginals, "content_hash", property(lambda _: object()))
+    (path := tmp_path / "cases.csv").write_text("smoke\nyes\nno\n")
+    code, _, err = run("query", "asia", "--cases", path, "-o", tmp_path / "out.csv")
+    assert (code, list(tmp_path.iterdir())) == (1, [path])
+    assert "changed at row 1" in err
+
+
 def test_names_that_were_kept_as_text_are_read_back(run, tmp_path):
     model, samples = tmp_path / "odd.bif", tmp_path / "samples.csv"
     model.write_text(

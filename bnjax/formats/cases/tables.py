@@ -87,4 +87,5 @@ class TableReader:
 
 
 def _plain(cells: Any) -> Any:
+    cells.validate(full=True)  # Readers let text through that is not UTF-8.
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells

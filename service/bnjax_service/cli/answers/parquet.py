@@ -67,10 +67,14 @@ def _arrays(columns: Columns) -> Iterator[tuple[Any, Any]]:
 
 
 def _as_type_of(field: Any, array: Any) -> Any:
-    try:
-        return array if array.type == field.type else array.cast(field.type)
-    except pa.ArrowException:
-        raise InvalidQuery(
-            f"the carried column {quote(field.name)} starts as {field.type} and later is not, "
-            "which Parquet cannot hold; make it all text, or write CSV or JSON"
-        ) from None
+    """JSON's values can change type down a file. Text never becomes a number: "007" is not 7."""
+    if array.type == field.type:
+        return array
+    are_numbers = {array.type, field.type} == {pa.int64(), pa.float64()}
+    if are_numbers or field.type == pa.string() or array.null_count == len(array):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return array.cast(field.type)
+    raise InvalidQuery(
+        f"the carried column {quote(field.name)} starts as {field.type} and later is not, "
+        "which Parquet cannot hold; make it all text, or write CSV or JSON"
+    )
