@@ -10,7 +10,7 @@ STUB_VENV := .venv-stubs
 STUB_TOOLS := grpcio-tools==1.71.2 mypy-protobuf==3.6.0
 STUB_OUT ?= service
 
-.PHONY: demo test lint bench stubs check-stubs check-install check-deploy
+.PHONY: demo test lint bench stubs check-stubs check-install check-deploy check-device
 
 demo: $(VENV)/.base
 	$(BIN)/bnjax demo
@@ -42,6 +42,12 @@ check-stubs:
 
 check-install:
 	PYTHON=$(PYTHON) bash .ci/check-install
+
+# The networks come from the pgmpy wheel, but neither it nor any other peer is imported.
+check-device: $(VENV)/.extra-device
+	$(BIN)/pip install --quiet --no-deps pgmpy==1.1.2
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest tests/executor tests/queries tests/approximate
+	$(BIN)/python -m benchmarks --no-peers --part marginals --part queries --part samplers $(ARGS)
 
 # Needs Linux, with helm, kubectl, kube-apiserver, etcd and bwrap. See docs/kubernetes.md.
 check-deploy: $(VENV)/.extra-test

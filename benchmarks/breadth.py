@@ -22,10 +22,10 @@ from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 
 _INTERFACES = ("array", "dicts", "frame", "gRPC packed", "gRPC by name", "command line")
 _SAMPLES = 10_000
-_SAMPLED_SHARE = 64
+_SAMPLED_SHARE = 128
 # Each network, with the cases in a batch. The last has ten times the variables of any in the suite,
 # and its P(e) is so small that every case is run again in the arithmetic that cannot underflow.
-_INPUTS = {"sachs": 20_000, "munin3": 256, "polytree": 64}
+_INPUTS = {"sachs": 20_000, "munin3": 128, "polytree": 64}
 
 
 class Feature(NamedTuple):
@@ -55,6 +55,8 @@ _FEATURES = {
         for method in ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
     },
 }
+# A process takes seconds to start, so the command line is timed once for each kind of output.
+_AS_COMMANDS = [_FEATURES[title] for title in ("marginals", "MPE", "10 draws", "importance")]
 
 
 def breadth(settings: Settings) -> None:
@@ -114,7 +116,7 @@ def _time_feature(
         calls["gRPC packed"] = asking(remote, forms.get("array", named))
         calls["gRPC by name"] = lambda: stub.Query(request)
     cells = {form: 1000 * _best_seconds(call) / count for form, call in calls.items()}
-    if feature.findings == "states":
+    if feature in _AS_COMMANDS:
         cells["command line"] = _time_command(feature, forms["frame"], variables, model)
     return cells
 

@@ -1,4 +1,4 @@
-"""Fast, exact inference for discrete Bayesian networks."""
+"""Fast inference for discrete Bayesian networks."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ from bnjax.model.sensitivity import Sensitivity
 if TYPE_CHECKING:
     from bnjax.queries.engine import Engine
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Assignment",
