@@ -34,13 +34,12 @@ def scoring(settings: "Settings") -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         isolated(_write_cases, folder)
-        alone = isolated(_time_inference, settings.options)
-        print(
-            f"\nA million alarm cases take {figure(alone[0])} s in one call of `marginals`, and "
-            f"{figure(alone[1])} s in blocks\nwhose answers are dropped. Seconds from file to "
-            "file, and in brackets over those two."
-        )
+        warm_alone = isolated(_time_inference, settings.options)
+        new_alone = _time_new_inference(folder, settings.options)
+        print("\nSeconds for a million alarm cases, and in brackets over the inference alone.")
+        print("A new process also imports JAX and compiles.")
         header("format", "warm process", "new process", "peak MiB, 1M rows", "peak MiB, 10M rows")
+        row("inference alone", figure(warm_alone), figure(new_alone), "", "")
         for suffix in _SUFFIXES:
             query = ["query", str(network_path("alarm")), *options, "--cases"]
             out = folder / f"answers.{suffix}"
@@ -56,10 +55,8 @@ def scoring(settings: "Settings") -> None:
                 isolated(_peak_bytes, [*query, str(folder / f"{millions}.{suffix}"), *nowhere])
                 for millions in (1, 10)
             ]
-            times = (
-                f"{figure(seconds)} ({', '.join(figure(seconds / least) for least in alone)})"
-                for seconds in (warm, new)
-            )
+            pairs = ((warm, warm_alone), (new, new_alone))
+            times = (f"{figure(whole)} ({figure(whole / alone)})" for whole, alone in pairs)
             row(suffix, *times, *(peak >> 20 for peak in peaks))
 
 
@@ -74,6 +71,7 @@ def _write_cases(folder: Path) -> None:
     import pyarrow.parquet as pq
 
     network, cases = _cases()
+    np.save(folder / "cases.npy", cases)
     table = pa.table(
         {
             variable: pa.array(states).take(pa.array(column, mask=column < 0))
@@ -90,7 +88,8 @@ def _write_cases(folder: Path) -> None:
             file.writelines([lines] * millions)
 
 
-def _time_inference(options: dict[str, Any]) -> tuple[float, float]:
+def _time_inference(options: dict[str, Any]) -> float:
+    """Time one call, or blocks whose answers are dropped, whichever is faster."""
     network, cases = _cases()
     engine = bnjax.Engine(network, **options)
 
@@ -98,7 +97,13 @@ def _time_inference(options: dict[str, Any]) -> tuple[float, float]:
         for start in range(0, _MILLION, _BLOCK):
             engine.marginals(cases[start : start + _BLOCK])
 
-    return _best(partial(engine.marginals, cases), 4), _best(in_blocks, 3)
+    return min(_best(partial(engine.marginals, cases), 4), _best(in_blocks, 3))
+
+
+def _time_new_inference(folder: Path, options: dict[str, Any]) -> float:
+    engine = f"bnjax.Engine(bnjax.load({str(network_path('alarm'))!r}), **{options})"
+    code = f"import bnjax, numpy; {engine}.marginals(numpy.load({str(folder / 'cases.npy')!r}))"
+    return _best(partial(subprocess.check_call, [sys.executable, "-c", code]), 2)
 
 
 def _time_command(arguments: list[str], out: Path) -> float:

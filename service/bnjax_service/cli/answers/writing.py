@@ -16,7 +16,7 @@ from bnjax_service.cli.answers.report import HOLE, Piece, Report
 
 Write = Callable[[Report[Result]], None]
 
-_CELLS_A_JOB = 1 << 18
+_CELLS_A_JOB = 1 << 16  # The buffers of larger jobs go back to the system, and are faulted in anew.
 _MOST_THREADS = 8
 
 
