@@ -44,16 +44,23 @@ def without_weights(slices: Cases, cutset: Cutset) -> tuple[Cases, NDArray[np.fl
 
 
 def combine_slices(
-    run: Callable[[Cases, Answer], None], cases: Cases, cutset: Cutset, out: Answer, group: int
+    run: Callable[[Cases, Answer], None],
+    cases: Cases,
+    cutset: Cutset,
+    out: Answer,
+    group: int,
+    ranks: int,
 ) -> None:
     """Answer cases into ``out`` by having ``run`` answer their slices.
 
-    Posteriors are mixed in proportion to P(e). Of assignments, the most probable is kept.
+    Posteriors are mixed in proportion to P(e). Of the ``ranks`` assignments that each slice
+    gives, the most probable are kept.
     """
     merge = _mix if out.values.dtype.kind == "f" else _keep_best
     out.values[:], out.logs[:] = 0, -np.inf
+    columns = ranks * out.values.shape[1] // out.logs.shape[1]
     for owners, slices in slices_of(cases, cutset, group):
-        answer = Answer.empty(slices.size, out.values.shape[1], 1, out.values.dtype)
+        answer = Answer.empty(slices.size, columns, ranks, out.values.dtype)
         unweighted, log_weights = without_weights(slices, cutset)
         run(unweighted, answer)
         answer.logs[:] += log_weights
@@ -71,8 +78,11 @@ def _mix(out: Answer, answer: Answer, starts: Indices, counts: Indices) -> None:
 
 
 def _keep_best(out: Answer, answer: Answer, starts: Indices, counts: Indices) -> None:
-    logs = answer.logs[:, 0]
-    (at_best,) = (logs == np.maximum.reduceat(logs, starts).repeat(counts)).nonzero()
-    best = at_best[at_best.searchsorted(starts)]
-    (better,) = (logs[best] > out.logs[:, 0]).nonzero()
-    out.put(better, Answer(answer.values[best[better]], answer.logs[best[better]]))
+    (cases, kept), offered = out.logs.shape, answer.logs.shape[1]
+    owners = np.tile(np.arange(cases), 2).repeat(np.append(np.full(cases, kept), counts * offered))
+    logs = np.append(out.logs, answer.logs)
+    # The sort is stable, so a tie goes to the earlier slice however the slices are grouped.
+    firsts = starts * offered + np.arange(cases) * kept
+    best = np.lexsort((-logs, owners))[firsts[:, None] + np.arange(kept)]
+    values = np.append(out.values, answer.values).reshape(len(logs), -1)
+    out.put(slice(None), Answer(values[best].reshape(cases, -1), logs[best]))

@@ -15,6 +15,7 @@ from jax import lax
 
 from bnjax.executor.circuit import MAX_TERMS, TERM_BITS
 from bnjax.executor.program import BLOCK_LINES, FIRST_INPUT_ROW, Ratios, Tables, Trace
+from bnjax.executor.ranks import rank_walks
 from bnjax.executor.rows import as_one_function, gather, read, write, write_from
 from bnjax.executor.semirings import Number, Semiring
 from bnjax.executor.tracing import trace_back
@@ -36,6 +37,7 @@ def run_tiles(
     *,
     semiring: Semiring,
     draws: int,
+    ranks: int,
 ) -> tuple[Number, Outputs]:
     """Answer the first ``tiles`` tiles of a feed.
 
@@ -43,21 +45,24 @@ def run_tiles(
         feed: State indices (tiles, lanes, variables); the inputs' weights (tiles, lanes, inputs),
             if any are not 1; and, to draw samples, seeds (tiles, lanes, 4).
         draws: How many samples to draw for each case. With none, a traced program maximises.
+        ranks: How many of the best assignments it then gives.
 
     Returns:
         The workspace, to be used again; the posteriors or state indices (columns, tiles, lanes);
-        and the logarithm of the root (1, tiles, lanes).
+        and the logarithm of the root, or of each assignment (ranks, tiles, lanes).
     """
 
     def answer(workspace: Number, tile: Any) -> tuple[Number, Outputs]:
         states, weights, seeds = jax.tree.map(lambda array: array[tile], feed)
         workspace = _load(workspace, tables, semiring, states, weights)
         workspace = interpret(workspace, tables, semiring, maximises=not draws)
+        logs = semiring.log(read(workspace, tables.root[None]))
         if isinstance(tables.outputs, Ratios):
             values = read_ratios(workspace, tables, semiring)
+        elif ranks > 1:
+            values, logs = rank_walks(workspace, tables, semiring, states, ranks)
         else:
             values = trace_back(workspace, tables, semiring, states, seeds, draws)
-        logs = semiring.log(read(workspace, tables.root[None]))
         return workspace, (values[:, None], logs[:, None])
 
     def answer_tile(tile: jax.Array, state: tuple[Number, Outputs]) -> tuple[Number, Outputs]:

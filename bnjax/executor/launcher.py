@@ -22,11 +22,17 @@ _MOST_EXECUTABLES = 64
 
 
 class Mode(NamedTuple):
-    """The arithmetic, whether cases carry weights, and how many samples each draws."""
+    """The arithmetic, whether cases carry weights, and how many each draws or ranks."""
 
     semiring: Semiring
     is_weighted: bool
     draws: int
+    ranks: int = 1
+
+    @property
+    def assignments(self) -> int:
+        """How many a traced program gives for each case."""
+        return max(self.draws, self.ranks)
 
 
 @dataclass(frozen=True)
@@ -55,9 +61,9 @@ class Signature:
         if isinstance(outputs, Ratios):
             values = 8 * len(outputs.numerators)
         else:
-            values = max(self.mode.draws, 1) * assignment
+            values = self.mode.assignments * assignment
         weights = 16 * len(self.tables.input_states) * self.mode.is_weighted
-        return int(assignment + weights + values + 8)
+        return int(assignment + weights + values + 8 * self.mode.ranks)
 
     @property
     def bytes(self) -> int:
@@ -65,13 +71,16 @@ class Signature:
         block, outputs = self.tables.code.shape[1], self.tables.outputs
         number = sum(np.dtype(part).itemsize for part in self.mode.semiring.parts)
         lane = (self.rows + 2 * block) * number
-        if block > 1 and not isinstance(outputs, Ratios):
-            lane += 16 * len(outputs.queue) * max(self.mode.draws, 1)  # All walks run at once.
-        return int(self.lanes * (lane + 2 * self.tiles * self.case_bytes))
+        walks = 0
+        if not isinstance(outputs, Ratios):
+            walks = 2 * len(outputs.queue) * (self.mode.ranks - 1)
+            if block > 1:  # All walks run at once.
+                walks = self.lanes * (walks + 16 * len(outputs.queue) * max(self.mode.draws, 1))
+        return int(self.lanes * (lane + 2 * self.tiles * self.case_bytes) + walks)
 
     def functions(self, sharding: Sharding | None) -> list[tuple[Any, tuple[Any, ...]]]:
         """Return each jitted function with its abstract arguments: the set-up, then the run."""
-        (semiring, is_weighted, draws), cases = self.mode, (self.tiles, self.lanes)
+        (semiring, is_weighted, draws, ranks), cases = self.mode, (self.tiles, self.lanes)
         spec = partial(jax.ShapeDtypeStruct, sharding=sharding)
 
         def number(*shape: int) -> tuple[Any, ...]:
@@ -83,7 +92,8 @@ class Signature:
             number(*cases, len(tables.input_states)) if is_weighted else None,
             spec((*cases, 4), np.uint32) if draws else None,
         )
-        run = jax.jit(partial(kernel.run_tiles, semiring=semiring, draws=draws), donate_argnums=0)
+        run_tiles = partial(kernel.run_tiles, semiring=semiring, draws=draws, ranks=ranks)
+        run = jax.jit(run_tiles, donate_argnums=0)
         return [
             (jax.jit(partial(kernel.new_workspace, lanes=self.lanes)), (number(self.rows),)),
             (run, (number(self.rows, self.lanes), tables, feed, spec((), np.uint32))),
@@ -119,7 +129,7 @@ class Launcher:
     def answer(self, lease: Lease, cases: Cases, logs_only: bool) -> Answer:
         """Return every column of the program for each case, unless only the logs are wanted."""
         signature, count = self._signature, cases.size
-        semiring, is_weighted, draws = signature.mode
+        semiring, is_weighted, draws, ranks = signature.mode
         feed = (
             self._tiled(cases.states),
             tuple(map(self._tiled, semiring.encode(self._weights(cases)))) if is_weighted else None,
@@ -135,7 +145,7 @@ class Launcher:
             workspace, (values, logs) = self._run_tiles(workspace, tables, feed, tiles)
             if self._staging and not logs_only:
                 values = jax.device_put(values, self._staging)
-            logs = np.asarray(logs).reshape(-1, 1)[:count]
+            logs = np.asarray(logs).reshape(ranks, -1).T[:count]
             values = (
                 logs[:, :0] if logs_only else np.asarray(values).reshape(-1, self.cases).T[:count]
             )

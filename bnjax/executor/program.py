@@ -110,7 +110,7 @@ def assemble(lowered: LoweredPlan, einsum: Einsum, in_blocks: bool) -> Program:
         columns = _port_size(len(lowered.numerators), all_states)
         ends = (lowered.numerators, lowered.denominators)
         outputs = Ratios(*(_padded(rows[values], columns) for values in ends))
-    initial = np.zeros(_capacity(used, 1 << 10))
+    initial = np.zeros(capacity(used, 1 << 10))
     initial[rows[:constants]] = lowered.constants
 
     code, count = _block_code(waves, rows, len(initial)) if in_blocks else _serial_code(waves, rows)
@@ -130,7 +130,7 @@ def assemble(lowered: LoweredPlan, einsum: Einsum, in_blocks: bool) -> Program:
 def _trace(waves: list[Wave], rows: Indices, used: int, root: int) -> Trace:
     count = sum(len(wave.results) for wave in waves)
     first_row = used - count
-    factors = np.zeros((_capacity(count + 1, 1 << 8), 2, MAX_TERMS), np.uint32)
+    factors = np.zeros((capacity(count + 1, 1 << 8), 2, MAX_TERMS), np.uint32)
     turns = np.zeros(len(rows), np.int32)
     for wave in waves:
         entries = (rows[wave.results] - first_row + 1).repeat(wave.counts)
@@ -138,14 +138,14 @@ def _trace(waves: list[Wave], rows: Indices, used: int, root: int) -> Trace:
         factors[entries, 0, terms], factors[entries, 1, terms] = rows[wave.left], rows[wave.right]
         below = turns[wave.left] + turns[wave.right]
         turns[wave.results] = np.maximum.reduceat(below, starts_of(wave.counts)) + 1
-    queue = np.zeros(_capacity(int(turns[root]) + 2, 16, steps=2), np.uint32)
+    queue = np.zeros(capacity(int(turns[root]) + 2, 16, steps=2), np.uint32)
     return Trace(np.uint32(first_row), factors, np.uint32(turns[root]), queue)
 
 
 def _serial_code(waves: list[Wave], rows: Indices) -> tuple[Indices, int]:
     instructions = sum(len(wave.results) for wave in waves)
     length = instructions + 2 * sum(len(wave.left) for wave in waves)
-    code = np.zeros(_capacity(length, 1 << 13), np.uint32)
+    code = np.zeros(capacity(length, 1 << 13), np.uint32)
     while waves:
         wave = waves.pop()
         counts = wave.counts.astype(np.intp)
@@ -163,7 +163,7 @@ def _block_code(waves: list[Wave], rows: Indices, nowhere: int) -> tuple[Indices
     widths = np.array([len(wave.results) for wave in waves] or [1])
     block = min(max(1 << int(widths.mean()).bit_length() >> 1, _NARROWEST_BLOCK), _WIDEST_BLOCK)
     blocks = -(-widths // block)
-    code = np.zeros((_capacity(int(blocks.sum()), 16, steps=4), BLOCK_LINES, block), np.uint32)
+    code = np.zeros((capacity(int(blocks.sum()), 16, steps=4), BLOCK_LINES, block), np.uint32)
     code[:, 0] = (nowhere + np.arange(block)) << TERM_BITS
     for wave, first in zip(waves, starts_of(blocks), strict=False):
         instruction, column = np.divmod(first * block + np.arange(len(wave.results)), block)
@@ -175,7 +175,7 @@ def _block_code(waves: list[Wave], rows: Indices, nowhere: int) -> tuple[Indices
     return code.reshape(-1, block), len(code)
 
 
-def _capacity(needed: int, least: int, steps: int = 1) -> int:
+def capacity(needed: int, least: int, steps: int = 1) -> int:
     """Round up to one of ``steps`` sizes an octave, or of four where waste would matter."""
     steps = 4 if needed > 1 << 16 else steps
     grain = max((1 << needed.bit_length()) // (2 * steps), 1)
@@ -187,7 +187,7 @@ def _port_size(needed: int, usual: int) -> int:
     size = 16
     while size < needed:
         size *= 4
-    return min(size, usual) if needed <= usual else _capacity(needed, 16)
+    return min(size, usual) if needed <= usual else capacity(needed, 16)
 
 
 def _padded(values: Indices, length: int) -> Indices:

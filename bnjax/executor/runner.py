@@ -24,6 +24,7 @@ _LAUNCH_WORK = 1 << 23
 _COLUMN_WORK = 8
 _TURN_WORK = 150
 _WALK_BOUND = 4
+_RANK_WALKS = 4
 # A lone case takes as long as this many in a tile.
 _FEWEST_CASES = 5
 # Tiles up to this width save so much that they may take all the memory there is.
@@ -61,14 +62,15 @@ class Runner:
                     values, logs = launcher.answer(lease, cases.take(rows), not out.values.size)
                 finally:
                     self._budget.release(lease)
-                out.put(rows, Answer(values.T[columns].T, logs))
+                out.put(rows, Answer(values.T[columns].T, logs[:, : out.logs.shape[1]]))
 
         starts = range(0, cases.size, launcher.cases)
         worthwhile = cases.size * self._case_work(mode) // _LAUNCH_WORK
         _share(work, iter(starts), min(self._profile.threads, len(starts), worthwhile))
 
     def _case_work(self, mode: Mode) -> int:
-        return self._pass_work + self._walk_work * max(mode.draws, 1)
+        walks = _RANK_WALKS * mode.ranks if mode.ranks > 1 else mode.assignments
+        return self._pass_work + self._walk_work * walks
 
     def _launcher(self, mode: Mode, cases: Cases) -> Launcher:
         """Return the launcher with the narrowest tiles that suit a batch of this size."""
@@ -95,8 +97,8 @@ class Runner:
             if lanes <= most_cases
             and shaped(1, lanes).bytes <= (self._room if lanes <= _VECTOR_LANES else roomy)
         ] or [1]
-        is_mostly_walks = mode.draws > 1 and self._case_work(mode) > _WALK_BOUND * self._pass_work
-        if is_mostly_walks and not profile.in_blocks:
+        is_mostly_walks = self._case_work(mode) > _WALK_BOUND * self._pass_work
+        if mode.assignments > 1 and is_mostly_walks and not profile.in_blocks:
             widths = [1]  # Walks take a lane at a time, so idle lanes would only add to them.
         widest, tiles = widths[-1], 1
         most_cases = min(most_cases, _LAUNCH_WORK // self._case_work(mode))

@@ -18,7 +18,7 @@ from bnjax.executor.devices import profile_of
 from bnjax.executor.launcher import Mode
 from bnjax.executor.lowering import LoweredPlan, lower
 from bnjax.executor.memory import MemoryBudget
-from bnjax.executor.program import assemble
+from bnjax.executor.program import assemble, capacity
 from bnjax.executor.runner import Columns, Runner
 from bnjax.executor.segments import Indices, ranges, starts_of
 from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64, Semiring
@@ -68,13 +68,18 @@ class Solver:
         self._first_columns = np.zeros_like(self._sizes)
         self._first_columns[list(einsum.targets)] = starts_of(self._sizes[list(einsum.targets)])
 
-    def solve(self, cases: Cases, targets: tuple[int, ...], draws: int = 0) -> Answer:
-        """Answer for some of the plan's targets; a sampling plan makes ``draws`` for each case."""
-        columns = self._columns(targets, draws)
+    def solve(
+        self, cases: Cases, targets: tuple[int, ...], draws: int = 0, ranks: int = 1
+    ) -> Answer:
+        """Answer for some of the plan's targets.
+
+        For each case, a sampling plan makes ``draws``, and a MAP plan gives the ``ranks`` best.
+        """
+        columns = self._columns(targets, max(draws, ranks))
         count = columns.stop - columns.start if isinstance(columns, slice) else len(columns)
         dtype: np.dtype[Any] = cases.states.dtype if self._einsum.task.gives_states else self._dtype
         is_mixed = self.cutset and dtype == np.float32
-        out = Answer.empty(cases.size, count, 1, np.dtype(np.float64) if is_mixed else dtype)
+        out = Answer.empty(cases.size, count, ranks, np.dtype(np.float64) if is_mixed else dtype)
         if cases.weights:
             # Weights are scaled in a copy, so a group at a time. They can bring ln P(e) near 0,
             # where float32 could not keep its promise.
@@ -95,7 +100,7 @@ class Solver:
     def _lower(self, plan: Plan, structure: Structure) -> LoweredPlan:
         return lower(plan, structure.tables)
 
-    def _columns(self, targets: tuple[int, ...], draws: int) -> Columns:
+    def _columns(self, targets: tuple[int, ...], assignments: int) -> Columns:
         """Return which of the program's columns answer for these targets."""
         einsum = self._einsum
         if not targets:
@@ -107,7 +112,7 @@ class Solver:
             return slice(first, first + einsum.sizes[targets[0]])
         chosen: Indices = np.array(targets)
         if einsum.task.gives_states:
-            return np.ravel(len(einsum.sizes) * np.arange(max(draws, 1))[:, None] + chosen)
+            return np.ravel(len(einsum.sizes) * np.arange(assignments)[:, None] + chosen)
         return ranges(self._first_columns[chosen], self._sizes[chosen])
 
     def _climb(
@@ -115,29 +120,40 @@ class Solver:
     ) -> None:
         if not ladder:
             self._run(EXTENDED, draws, columns, cases, out)
-            out.values[out.logs[:, 0] == -np.inf] = np.nan if out.values.dtype.kind == "f" else -1
+            blank_impossible(out)
             return
         semiring, floor, ceiling = ladder[0]
         scaled, log_scales = _scaled(cases) if cases.weights else (cases, None)
         self._run(semiring, draws, columns, scaled, out)
-        doubtful, _ = ((out.logs < floor) | (out.logs > ceiling)).nonzero()
+        last = out.logs[:, -1]
+        (doubtful,) = ((last < floor) | (last > ceiling)).nonzero()
         if log_scales is not None:
             out.logs[:] += log_scales
         group = self.group(cases, out.values.shape[1]) if len(doubtful) else 1
         for first in range(0, len(doubtful), group):
             rows = doubtful[first : first + group]
-            answer = Answer.empty(len(rows), out.values.shape[1], 1, out.values.dtype)
+            answer = Answer.empty(
+                len(rows), out.values.shape[1], out.logs.shape[1], out.values.dtype
+            )
             self._climb(ladder[1:], draws, columns, cases.take(rows), answer)
             out.put(rows, answer)
 
     def _run(
         self, semiring: Semiring, draws: int, columns: Columns, cases: Cases, out: Answer
     ) -> None:
-        run = partial(self._runner.run, Mode(semiring, bool(cases.weights), draws), columns)
+        ranks = capacity(out.logs.shape[1], 1, steps=4)  # Each count is compiled, so few are used.
+        run = partial(self._runner.run, Mode(semiring, bool(cases.weights), draws, ranks), columns)
         if self.cutset:
-            combine_slices(run, cases, self.cutset, out, self.group(cases, out.values.shape[1]))
+            group = self.group(cases, out.values.shape[1])
+            combine_slices(run, cases, self.cutset, out, group, out.logs.shape[1])
         else:
             run(cases, out)
+
+
+def blank_impossible(out: Answer) -> None:
+    """Put NaN or -1 in place of each posterior or assignment whose logarithm is -inf."""
+    is_blank = (out.logs == -np.inf).repeat(out.values.shape[1] // out.logs.shape[1], axis=1)
+    out.values[is_blank] = np.nan if out.values.dtype.kind == "f" else -1
 
 
 def _ladder(plan: Plan, structure: Structure, dtype: np.dtype[np.floating]) -> list[_Rung]:

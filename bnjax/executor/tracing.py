@@ -5,6 +5,9 @@ factors. The inputs that it reaches are the assignment. Taking the largest term 
 probable one, and taking terms in proportion to their values gives an exact sample.
 """
 
+from collections.abc import Callable
+from typing import TypeVar, cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +18,8 @@ from bnjax.executor.program import FIRST_INPUT_ROW, Tables, Trace
 from bnjax.executor.rows import as_one_function
 from bnjax.executor.semirings import Number, Semiring
 
-_Walk = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
+_T = TypeVar("_T")
+_Walk = tuple[jax.Array, jax.Array, jax.Array, jax.Array, _T]
 
 
 def trace_back(
@@ -28,40 +32,66 @@ def trace_back(
 ) -> jax.Array:
     """Return state indices (draws * variables, lanes), or the best ones if there are no seeds."""
     assert isinstance(tables.outputs, Trace)
-    trace, is_serial, repeats = tables.outputs, tables.code.shape[1] == 1, max(draws, 1)
-    # As in the interpreter, a GPU needs a bound that is known beforehand.
-    turns = trace.turns + 1 if is_serial else np.uint32(len(trace.queue) - 1)
+    turns, repeats = len(tables.outputs.queue), max(draws, 1)
 
     def walk(number: jax.Array) -> jax.Array:
         lane, draw = number // repeats, number % repeats
-        chances = None if seeds is None else _chances(seeds[lane], draw, len(trace.queue))
+        chances = None if seeds is None else _chances(seeds[lane], draw, turns)
 
-        def turn(head: jax.Array, walk: _Walk) -> _Walk:
-            assignment, queue, tail, reached = walk
-            for row in reached:
-                assignment = _assign(assignment, row, tables)
-                is_traced = row >= trace.first_row
-                entry = jnp.where(is_traced, row - trace.first_row + 1, 0)
-                queue = lax.dynamic_update_index_in_dim(queue, entry, tail, 0)
-                tail += is_traced.astype(np.uint32)
-            factors = trace.factors[queue[head]]
-            values = [part.at[factors, lane].get(mode="promise_in_bounds") for part in workspace]
-            shares = semiring.shares(*zip(*values, strict=True))
-            term = _choose(shares, None if chances is None else chances[head])
-            return assignment, queue, tail, factors[:, term]
+        def choose(turn: jax.Array, left: Number, right: Number, _: None) -> tuple[jax.Array, None]:
+            chance = None if chances is None else chances[turn]
+            return choose_term(semiring.shares(left, right), chance), None
 
-        # The last place takes the writes of the rows that are not inputs.
-        assignment = jnp.concatenate([jnp.maximum(states[lane], 0), states[0, :1]])
-        start = assignment, trace.queue, jnp.uint32(0), jnp.stack([tables.root, jnp.uint32(0)])
-        assignment = lax.fori_loop(np.uint32(0), turns, turn, start)[0]
-        return assignment[:-1]
+        return walk_back(workspace, tables, states, lane, choose, None)[0]
 
-    def walk_all() -> jax.Array:
-        numbers = jnp.arange(len(states) * repeats, dtype=np.uint32)
-        return lax.map(walk, numbers) if is_serial else jax.vmap(walk)(numbers)
+    return jnp.reshape(over_walks(walk, len(states) * repeats, tables), (len(states), -1)).T
 
-    assignments = as_one_function(walk_all) if is_serial else walk_all()
-    return jnp.reshape(assignments, (len(states), -1)).T
+
+def over_walks(walk: Callable[[jax.Array], _T], count: int, tables: Tables) -> _T:
+    """Apply a function to each number below ``count``: in turn on a CPU, at once on a GPU."""
+    if tables.code.shape[1] > 1:
+        return jax.vmap(walk)(jnp.arange(count, dtype=np.uint32))
+    return as_one_function(lambda: cast(_T, lax.map(walk, jnp.arange(count, dtype=np.uint32))))
+
+
+def walk_back(
+    workspace: Number,
+    tables: Tables,
+    states: jax.Array,
+    lane: jax.Array,
+    choose: Callable[[jax.Array, Number, Number, _T], tuple[jax.Array, _T]],
+    notes: _T,
+) -> tuple[jax.Array, _T]:
+    """Return the assignment that one walk reaches, and the notes that it kept.
+
+    Args:
+        choose: Given the turn's number, the factors of each term and the notes so far, returns
+            the term to take and the new notes.
+    """
+    assert isinstance(tables.outputs, Trace)
+    trace = tables.outputs
+
+    def turn(head: jax.Array, walk: _Walk[_T]) -> _Walk[_T]:
+        assignment, queue, tail, reached, notes = walk
+        for row in reached:
+            assignment = _assign(assignment, row, tables)
+            is_traced = row >= trace.first_row
+            entry = jnp.where(is_traced, row - trace.first_row + 1, 0)
+            queue = lax.dynamic_update_index_in_dim(queue, entry, tail, 0)
+            tail += is_traced.astype(np.uint32)
+        factors = trace.factors[queue[head]]
+        values = [part.at[factors, lane].get(mode="promise_in_bounds") for part in workspace]
+        left, right = zip(*values, strict=True)
+        term, notes = choose(head, left, right, notes)
+        return assignment, queue, tail, factors[:, term], notes
+
+    # As in the interpreter, a GPU needs a bound that is known beforehand.
+    turns = trace.turns + 1 if tables.code.shape[1] == 1 else np.uint32(len(trace.queue) - 1)
+    # The last place takes the writes of the rows that are not inputs.
+    assignment = jnp.concatenate([jnp.maximum(states[lane], 0), states[0, :1]])
+    start = assignment, trace.queue, jnp.uint32(0), jnp.stack([tables.root, jnp.uint32(0)]), notes
+    assignment, *_, notes = lax.fori_loop(np.uint32(0), turns, turn, start)
+    return assignment[:-1], notes
 
 
 def _assign(assignment: jax.Array, row: jax.Array, tables: Tables) -> jax.Array:
@@ -73,7 +103,7 @@ def _assign(assignment: jax.Array, row: jax.Array, tables: Tables) -> jax.Array:
     return lax.dynamic_update_index_in_dim(assignment, state, variable, 0)
 
 
-def _choose(shares: jax.Array, chance: jax.Array | None) -> jax.Array:
+def choose_term(shares: jax.Array, chance: jax.Array | None) -> jax.Array:
     """Return the first largest term, or the one that a chance in [0, 1) falls on."""
     term, best = jnp.uint32(0), shares[0]
     if chance is None:

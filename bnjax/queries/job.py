@@ -13,7 +13,7 @@ from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.questions import Answer, Question, Task
 from bnjax.planner.search import estimate_cost
-from bnjax.queries.ranking import Exhaustive, best_assignments
+from bnjax.queries.exhaustive import Exhaustive
 from bnjax.queries.router import Router
 from bnjax.queries.sampling import draw_samples
 
@@ -71,8 +71,7 @@ class Job:
     def _solve(self, cases: Cases, rows: Indices | None) -> Answer:
         question, targets = self.question, self.targets
         if question.task is Task.MAP:
-            sizes = question.targets.sizes
-            return best_assignments(self._maximiser(cases), cases, targets, sizes, question.repeats)
+            return self._maximiser(cases).solve(cases, targets, ranks=question.repeats)
         solver = self.router.choose(question, cases, targets)
         if question.task is Task.SAMPLE:
             rows = self.first_row + (np.arange(cases.size) if rows is None else rows)

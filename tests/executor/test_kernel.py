@@ -23,19 +23,20 @@ from tests.oracle import assert_marginals
 
 @pytest.mark.parametrize(("lanes", "is_weighted"), [(1, False), (1024, True)])
 @pytest.mark.parametrize(
-    ("semiring", "task"),
+    ("semiring", "task", "ranks"),
     [
-        *itertools.product([FLOAT32, FLOAT64, EXTENDED], Task),
-        (LoggedPlain(np.float64), Task.MARGINALS),
-        (LoggedExtended(), Task.MARGINALS),
+        *itertools.product([FLOAT32, FLOAT64, EXTENDED], Task, [1]),
+        *itertools.product([FLOAT64, EXTENDED], [Task.MAP], [5]),
+        (LoggedPlain(np.float64), Task.MARGINALS, 1),
+        (LoggedExtended(), Task.MARGINALS, 1),
     ],
 )
-def test_every_kernel_lowers_for_cuda(semiring, lanes, is_weighted, task):
+def test_every_kernel_lowers_for_cuda(semiring, lanes, is_weighted, task, ranks):
     structure = Structure.of(bnlearn("alarm"))
     einsum = build_einsum(structure, Query(task, (3, 20), frozenset(range(37))))
     lowered = lower(make_plan(einsum, Limits(1 << 30, 1 << 30)), structure.tables)
     program = assemble(lowered, einsum, devices.GPU.in_blocks)
-    mode = Mode(semiring, is_weighted, 16 if task is Task.SAMPLE else 0)
+    mode = Mode(semiring, is_weighted, 16 if task is Task.SAMPLE else 0, ranks)
     signature = Signature.of(program, mode, Cases(np.zeros((1, 37), np.int8)), 1, lanes)
     with jax.enable_x64(True):
         for function, arguments in signature.functions(None):
@@ -75,6 +76,7 @@ def test_kernels_compile_with_axes_of_length_one(prior, count):
     cases = [{"X": bnjax.Likelihood(weights)}] * count
     assert engine.marginals(cases)["X"][:, 0].tolist() == [1] * count
     assert engine.mpe(cases)["X"].tolist() == ["a"] * count
+    assert [best["X"].tolist() for best in engine.top(2, cases)] == [["a"] * count]
     assert engine.sample(1, cases)["X"].tolist() == [["a"]] * count
 
 
