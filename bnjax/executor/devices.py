@@ -72,12 +72,17 @@ def profile_of(device: jax.Device) -> Profile:
 
 def find_device(device: jax.Device | str | None) -> jax.Device:
     """Return the device named, or by default a GPU where JAX finds one and otherwise the CPU."""
+    return find_devices(device)[0]
+
+
+def find_devices(device: jax.Device | str | None) -> list[jax.Device]:
+    """Return the one device given, or else every local device of the kind."""
     if isinstance(device, jax.Device):
-        return device
+        return [device]
     if device is not None and device not in ("cpu", "gpu", "cuda"):
         raise InvalidQuery(f"device must be 'cpu', 'gpu' or a JAX device, not {quote(device)}")
     try:
-        return jax.local_devices(backend=device)[0]
+        return jax.local_devices(backend=device)
     except RuntimeError as error:
         raise InvalidQuery(
             f"JAX finds no {device or 'usable'} device; for a GPU, install bnjax's 'cuda' extra"

@@ -2,9 +2,11 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import jax
 
 # Entries have overheads that their sizes leave out, so their number is bounded too.
 _MOST_ENTRIES = 256
@@ -20,10 +22,15 @@ class Lease:
 
 
 class MemoryBudget:
-    """Least-recently-used caches that give way to running work. Safe to share between threads."""
+    """Least-recently-used caches that give way to running work. Safe to share between threads.
 
-    def __init__(self, limit: int) -> None:
+    Attributes:
+        devices: The devices, all of one kind, that a large batch may spread the bytes over.
+    """
+
+    def __init__(self, limit: int, devices: Sequence[jax.Device] = ()) -> None:
         self.limit = limit
+        self.devices = devices
         self.used = 0
         self._programs: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._workspaces: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()

@@ -8,7 +8,7 @@ from functools import partial
 
 import jax
 
-from bnjax.executor.devices import profile_of
+from bnjax.executor.devices import profile_of, usable_cores
 from bnjax.executor.launcher import Launcher, Mode, Signature
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.program import Program, Trace
@@ -27,6 +27,8 @@ _WALK_BOUND = 4
 _RANK_WALKS = 4
 # A lone case takes as long as this many in a tile.
 _FEWEST_CASES = 5
+# Where launches cost nothing beside the work, one vector tile takes as long as this many cases.
+_HEAVY_NARROW_TILES = 7
 # Tiles up to this width save so much that they may take all the memory there is.
 _VECTOR_LANES = 32
 
@@ -44,42 +46,70 @@ class Runner:
         self._device = device
         self._profile = profile_of(device)
         self._budget = budget
+        self._spares = [d for d in budget.devices if d != device] * (device in budget.devices)
+        self._key = object()  # Of its copies in the budget, which must not keep it alive.
         self._room = budget.limit - self.bytes
         self._signatures: dict[Mode, list[Signature]] = {}
         self._launchers: dict[tuple[Mode, int], Launcher] = {}
 
     def run(self, mode: Mode, columns: Columns, cases: Cases, out: Answer) -> None:
         """Answer cases into ``out``, with the ``columns`` chosen from the program's own."""
-        effort.spend(max(cases.size, _FEWEST_CASES) * self._case_work(mode))
-        launcher = self._launcher(mode, cases)
+        case_work = self._case_work(mode)
+        effort.spend(max(cases.size, _FEWEST_CASES) * case_work)
+        worthwhile = cases.size * case_work // _LAUNCH_WORK
+        signature = self._signature(mode, cases, min(worthwhile, self._profile.threads))
+        launchers = [self._launcher(signature)]
+        starts = range(0, cases.size, launchers[0].cases)
+        threads, room = min(len(starts), worthwhile), self._room
+        if threads > 1:
+            fitting = 1 + max(room - signature.bytes, 0) // (self.bytes + signature.bytes)
+            for device in self._spares[: min(threads, fitting) - 1]:
+                launchers.append(self._copy_on(device)._launcher(signature))
+                room -= self.bytes
+            most = min(self._profile.threads * len(launchers), usable_cores())
+            threads = min(threads, max(most, len(launchers)))
 
-        def work(starts: Iterator[int]) -> None:
+        def work(starts: Iterator[int], thread: int) -> None:
+            launcher = launchers[thread % len(launchers)]
             for start in starts:
                 effort.spend(0)
                 rows = slice(start, start + launcher.cases)
-                lease = self._budget.lease(launcher.kind, launcher.bytes, self._room)
+                lease = self._budget.lease(launcher.kind, launcher.bytes, room)
                 try:
                     values, logs = launcher.answer(lease, cases.take(rows), not out.values.size)
                 finally:
                     self._budget.release(lease)
                 out.put(rows, Answer(values.T[columns].T, logs[:, : out.logs.shape[1]]))
 
-        starts = range(0, cases.size, launcher.cases)
-        worthwhile = cases.size * self._case_work(mode) // _LAUNCH_WORK
-        _share(work, iter(starts), min(self._profile.threads, len(starts), worthwhile))
+        _share(work, iter(starts), threads)
+
+    def _copy_on(self, device: jax.Device) -> "Runner":
+        """Return the program on another device, where it is kept while the budget has room."""
+        copy: Runner | None = self._budget.get((self._key, device))
+        if copy is None:
+            copy = Runner(self._program, device, self._budget)
+            self._budget.put((self._key, device), copy, self.bytes)
+        return copy
 
     def _case_work(self, mode: Mode) -> int:
         walks = _RANK_WALKS * mode.ranks if mode.ranks > 1 else mode.assignments
         return self._pass_work + self._walk_work * walks
 
-    def _launcher(self, mode: Mode, cases: Cases) -> Launcher:
-        """Return the launcher with the narrowest tiles that suit a batch of this size."""
+    def _signature(self, mode: Mode, cases: Cases, threads: int) -> Signature:
+        """Return the narrowest tiles that suit a batch of this size."""
         if mode not in self._signatures:
             self._signatures[mode] = self._choose_signatures(mode, cases)
+        tiles = self._profile.narrow_tiles
+        if threads > 1 and not self._profile.in_blocks:
+            # One wide tile would leave the other cores idle.
+            tiles = _HEAVY_NARROW_TILES * threads
         for signature in self._signatures[mode]:
-            if signature.lanes * self._profile.narrow_tiles >= cases.size:
+            if signature.lanes * tiles >= cases.size:
                 break
-        key = (mode, signature.lanes)
+        return signature
+
+    def _launcher(self, signature: Signature) -> Launcher:
+        key = (signature.mode, signature.lanes)
         if key not in self._launchers:
             effort.prepare()
             self._launchers[key] = Launcher(self._program, signature, self._device)
@@ -111,20 +141,20 @@ class Runner:
         return [*(shaped(1, n) for n in widths if 4 * n <= widest), shaped(tiles, widest)]
 
 
-def _share(work: Callable[[Iterator[int]], None], starts: Iterator[int], threads: int) -> None:
+def _share(work: Callable[[Iterator[int], int], None], starts: Iterator[int], threads: int) -> None:
     """Have this thread and up to ``threads - 1`` others take starts until none are left."""
     if threads <= 1:
-        work(starts)
+        work(starts, 0)
         return
 
-    def work_or_stop_all() -> None:
+    def work_or_stop_all(thread: int) -> None:
         try:
-            work(starts)
+            work(starts, thread)
         finally:
             deque(starts, maxlen=0)
 
     with ThreadPoolExecutor(threads - 1, "bnjax") as pool:
-        helpers = [pool.submit(work_or_stop_all) for _ in range(threads - 1)]
-        work_or_stop_all()
+        helpers = [pool.submit(work_or_stop_all, thread) for thread in range(1, threads)]
+        work_or_stop_all(0)
         for helper in helpers:
             helper.result()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bnjax.errors import InvalidQuery
-from bnjax.executor.devices import default_memory_limit, find_device
+from bnjax.executor.devices import default_memory_limit, find_device, find_devices
 from bnjax.executor.memory import MemoryBudget
 from bnjax.model.answerer import Interventions
 from bnjax.model.cases import Cases
@@ -46,7 +46,8 @@ class Engine(Diagnoser):
         network: The model.
         dtype: ``"float64"``, right to 1e-9, or ``"float32"``, right to 1e-5.
         device: ``"cpu"``, ``"gpu"`` or a JAX device. By default a GPU where JAX finds one,
-            except for queries too small to gain from it, and otherwise the CPU.
+            except for queries too small to gain from it, and otherwise the CPU. Unless it is
+            a JAX device, a large batch is shared over every local device of the kind.
         memory_limit: The most bytes of plan tables and working buffers. By default a quarter
             of the host's memory, up to 4 GiB on a CPU and to half of a GPU's.
         max_operations: The most multiplications that a plan may need for one case.
@@ -71,7 +72,8 @@ class Engine(Diagnoser):
         self.network = network
         self.graph = network if isinstance(network, Network) else None
         self.dtype = _float_type(dtype)
-        self.device = for_little_work = find_device(device)
+        devices = find_devices(device)
+        self.device = for_little_work = devices[0]
         if device is None:
             with contextlib.suppress(InvalidQuery):  # JAX can be set up without a CPU.
                 for_little_work = find_device("cpu")
@@ -80,7 +82,7 @@ class Engine(Diagnoser):
         limits = Limits(
             _positive("memory_limit", memory_limit), _positive("max_operations", max_operations)
         )
-        budget = MemoryBudget(limits.memory)
+        budget = MemoryBudget(limits.memory, devices)
         self._setup = Setup(self.dtype, limits, self.device, for_little_work, budget)
         self._observing = Router(Structure.of(network), (), self._setup)
         self._intervening: dict[tuple[int, ...], Router] = {}

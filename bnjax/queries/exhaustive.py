@@ -1,6 +1,5 @@
 """MAP by asking for the probability of every assignment of the targets."""
 
-
 from bnjax.executor.cutset import combine_slices
 from bnjax.executor.solver import Solver, blank_impossible
 from bnjax.model.cases import Cases

@@ -55,6 +55,6 @@ def test_the_second_best_is_the_best_with_any_one_variable_changed():
         for state in set(range(network.domain.sizes[variable])) - {first.indices[0, variable]}:
             changed.append(case[0].copy())
             changed[-1][variable] = state
-    best = engine.mpe(np.array(changed)).log_probability.max()
+    best = np.nanmax(engine.mpe(np.array(changed)).log_probability)
     assert second.log_probability[0] == pytest.approx(best, abs=1e-9)
     assert engine.log_evidence(second.indices)[0] == pytest.approx(best, abs=1e-9)
