@@ -22,6 +22,7 @@ class Profile:
         in_blocks: Whether an instruction is a block of sums or a single one.
         lanes: The tile widths to choose from. Each is compiled when first used.
         narrow_tiles: How many tiles of one width take as long as one of the next.
+        shared_lanes: The widths for heavy work that would otherwise leave threads idle.
         roomy_bytes: The workspace size past which wider tiles stop paying.
         launch_bytes: The size of the answers to fetch at once.
         threads: How many launches to keep in flight.
@@ -30,6 +31,7 @@ class Profile:
     in_blocks: bool
     lanes: tuple[int, ...]
     narrow_tiles: int
+    shared_lanes: tuple[int, ...]
     roomy_bytes: int
     launch_bytes: int
     threads: int
@@ -43,11 +45,13 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-# LLVM unrolls loops of under 32 lanes and then leaves them scalar, so those widths are no use.
+# LLVM unrolls loops of under 32 lanes and then leaves them scalar, so those widths only pay
+# where they put more cores to work.
 CPU = Profile(
     in_blocks=False,
     lanes=(1, 32, 64),
     narrow_tiles=4,
+    shared_lanes=(1, 8, 16, 32),
     roomy_bytes=24 << 20,
     launch_bytes=1 << 20,
     threads=usable_cores(),
@@ -58,6 +62,7 @@ GPU = Profile(
     in_blocks=True,
     lanes=(1, 16, 64, 256, 1024, 4096, 16384),
     narrow_tiles=1,
+    shared_lanes=(),
     roomy_bytes=4 << 30,
     launch_bytes=64 << 20,
     threads=min(usable_cores(), 4),

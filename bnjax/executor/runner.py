@@ -27,8 +27,6 @@ _WALK_BOUND = 4
 _RANK_WALKS = 4
 # A lone case takes as long as this many in a tile.
 _FEWEST_CASES = 5
-# Where launches cost nothing beside the work, one vector tile takes as long as this many cases.
-_HEAVY_NARROW_TILES = 7
 # Tiles up to this width save so much that they may take all the memory there is.
 _VECTOR_LANES = 32
 
@@ -99,12 +97,13 @@ class Runner:
         """Return the narrowest tiles that suit a batch of this size."""
         if mode not in self._signatures:
             self._signatures[mode] = self._choose_signatures(mode, cases)
-        tiles = self._profile.narrow_tiles
-        if threads > 1 and not self._profile.in_blocks:
-            # One wide tile would leave the other cores idle.
-            tiles = _HEAVY_NARROW_TILES * threads
+        profile, widest = self._profile, self._signatures[mode][-1]
+        for lanes in profile.shared_lanes if threads > 1 else ():
+            turns = profile.narrow_tiles if lanes == 1 else 1
+            if lanes < widest.lanes and lanes * turns * threads >= cases.size:
+                return dataclasses.replace(widest, tiles=1, lanes=lanes)
         for signature in self._signatures[mode]:
-            if signature.lanes * tiles >= cases.size:
+            if signature.lanes * profile.narrow_tiles >= cases.size:
                 break
         return signature
 
