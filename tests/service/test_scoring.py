@@ -53,7 +53,7 @@ def score(run, tmp_path, address, monkeypatch):
         assert score.code == 3, score.err
         if suffix == "jsonl":
             return [json.loads(line, parse_constant=pytest.fail) for line in out.open()]
-        if suffix == "csv":
+        if suffix.startswith("csv"):
             return pd.read_csv(out, dtype={"id": str})
         return pd.read_parquet(out) if suffix == "parquet" else out.read_text()
 
@@ -80,6 +80,10 @@ def test_probabilities_in_columns(score, engines, suffix):
     joint = engines["asia"].joint(CASES, ["lung", "bronc"]).probabilities
     frame = score(suffix, "--task=joint", "-qlung", "-qbronc")
     np.testing.assert_allclose(frame["lung=no & bronc=yes"], joint[:, 1, 0], rtol=1e-14)
+
+
+def test_gzipped_output(score):
+    assert score("csv.gz").equals(score("csv"))
 
 
 def test_probabilities_in_json(score, engines):

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import gzip
 import io
 import signal
 import sys
@@ -14,6 +15,7 @@ from typing import BinaryIO, NoReturn
 
 from bnjax import InvalidQuery
 from bnjax.formats.replacing import replacing
+from bnjax.formats.text import format_suffix
 
 FORMATS = ("table", "json", "csv")
 
@@ -32,7 +34,7 @@ _LINES_AT_ONCE = 1000
 
 def format_of(arguments: Namespace) -> str:
     """Return the format asked for, or else the one that the output file's name implies."""
-    suffix = arguments.output.suffix.lower() if arguments.output else ""
+    suffix = format_suffix(arguments.output) if arguments.output else ""
     form = str(arguments.format or _SUFFIXES.get(suffix, "table"))
     if form not in arguments.formats:
         raise InvalidQuery(f"this command cannot write {form}; choose a format with --format")
@@ -90,6 +92,9 @@ def opened(path: Path | None) -> Iterator[Callable[[Data], object]]:
     """Give what writes UTF-8 to standard output, or to the file that will replace ``path``."""
     if path is None:
         yield _print
+    elif path.suffix.lower() == ".gz":
+        with replacing_file(path) as file, gzip.GzipFile("", "wb", 1, file, mtime=0) as zipped:
+            yield zipped.write
     else:
         with replacing_file(path) as file:
             yield file.write
