@@ -18,7 +18,7 @@ from bnjax.approximate.steps import Step, Table, eliminate
 # Two variables coupled this strongly change places about once in thirty sweeps.
 _TIGHT_TABLE = 3.5
 _TIGHT_VARIABLE = 12.0
-# A start need only be possible and roughly right.
+# A start need only be possible.
 _START_SHARE = 32
 
 
@@ -39,14 +39,20 @@ class Sweep(NamedTuple):
     is_possible: bool
 
 
-def sweep_of(model: Model, posterior: Posterior) -> Sweep:
-    """Return the sweep for one case."""
+def sweep_of(model: Model, posterior: Posterior, is_thorough: bool) -> Sweep:
+    """Return the sweep for one case. A thorough one sums out every variable that fits."""
     sizes, tied = model.structure.sizes, _tied_variables(posterior.tables)
-    buckets = exact_buckets(posterior.scopes, sizes, tied, model.budget)
+    wanted = frozenset().union(*posterior.scopes) if is_thorough else tied
+    buckets = exact_buckets(posterior.scopes, sizes, wanted, model.budget)
     collapsed, tables, log_constant = eliminate(posterior.tables, buckets)
     tables = [Table(axes, np.ascontiguousarray(values)) for axes, values in tables]
-    scopes = [frozenset(table.axes) for table in tables]
-    start = eliminate(tables, split_buckets(scopes, sizes, model.budget // _START_SHARE))
+    # R-hat can see a mode only if some chain starts in it, so all allowed states count alike.
+    flat = [Table((v,), np.zeros(sizes[v])) for v in sorted({v for t in tables for v in t.axes})]
+    flat += [
+        Table(axes, np.where(logs > -np.inf, 0, logs)) for axes, logs in tables if logs.min() == -np.inf
+    ]
+    scopes = [frozenset(table.axes) for table in flat]
+    start = eliminate(flat, split_buckets(scopes, sizes, model.budget // _START_SHARE))
     return Sweep(
         start.steps,
         _by_colour(tables),

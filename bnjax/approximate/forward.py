@@ -1,19 +1,21 @@
 """Rejection and likelihood weighting, which draw from the network's own tables, parents first."""
 
-import math
+from collections.abc import Callable
 
 import numpy as np
 
-from bnjax.approximate.importance import reference_log_evidence
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
 from bnjax.approximate.script import Kind
-from bnjax.approximate.tally import Estimate
-from bnjax.approximate.weighted import SHAPE, WeightedRun, falls_short
+from bnjax.approximate.tally import Estimate, Floats
+from bnjax.approximate.weighted import SHAPE, WeightedRun
+from bnjax.approximate.witness import is_contradicted
 from bnjax.model.approximation import Problem
 
-# Weights that cannot be this much heavier than any seen hold no surprise.
-_LOG_SURPRISE = math.log(4)
+# No weight can pass the product of the findings' best chances. The errors allow for such a sample
+# if it would be small beside them, or little heavier than one seen. Otherwise a witness is asked.
+_ALLOWANCE = 0.02
+_SURPRISE = 1.5
 
 
 def rejection(request: Request, set_variables: tuple[int, ...]) -> Estimate:
@@ -32,21 +34,27 @@ def likelihood_weighting(request: Request) -> Estimate:
     model, states = request.model, request.findings.states
     if request.draws:
         request.draws.independent = not model.informed(request.findings).any()
-    run = _run(request, Weighing.KEEP)
+    bests = np.where(states < 0, 0, model.best_logs[model.layout.starts + np.maximum(states, 0)])
+    bounds = bests.sum(axis=1)
+
+    def allowance(run: WeightedRun) -> Floats:
+        return np.minimum(run.share_of(bounds), _ALLOWANCE / np.sqrt(run.effective_samples + 1))
+
+    run = _run(request, Weighing.KEEP, allowance)
     estimate = request.pursue(run)
     if not request.check:
         return estimate
-    bounds = np.where(states < 0, 0, model.best_logs[model.layout.starts + np.maximum(states, 0)])
-    is_doubtful = (estimate.problems == 0) & (run.log_heaviest + _LOG_SURPRISE < bounds.sum(axis=1))
-    is_short = np.zeros_like(is_doubtful)
-    for row in is_doubtful.nonzero()[0]:
-        ours = estimate.log_evidence[row], estimate.log_evidence_errors[row]
+    is_wrong = np.zeros(len(states), bool)
+    is_doubtful = run.share_of(bounds) > np.maximum(allowance(run), _SURPRISE * run.heaviest)
+    for row in (is_doubtful & (estimate.problems == 0)).nonzero()[0]:
         case = request.with_findings(request.findings.take(slice(row, row + 1)))
-        is_short[row] = falls_short(ours, reference_log_evidence(case))
-    return estimate.refusing(Problem.MISSED_MASS, is_short)
+        is_wrong[row] = is_contradicted(case, estimate.row(row))
+    return estimate.refusing(Problem.MISSED_MASS, is_wrong)
 
 
-def _run(request: Request, weighing: Weighing) -> WeightedRun:
+def _run(
+    request: Request, weighing: Weighing, unseen: Callable[[WeightedRun], Floats] | None = None
+) -> WeightedRun:
     """Return a run of just the steps that matter. Others would change no draw and no weight."""
     model = request.model
     is_informed = model.informed(request.findings)
@@ -64,4 +72,5 @@ def _run(request: Request, weighing: Weighing) -> WeightedRun:
         np.array(schedule, np.uint32).reshape(-1, 2),
         weighing,
         request.findings.log_scales,
+        unseen,
     )

@@ -1,18 +1,20 @@
 """Gibbs sampling for one case: starting the chains, running them, and comparing their halves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bnjax.approximate.chains import Launch, Shape
 from bnjax.approximate.collapsing import sweep_of
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
 from bnjax.approximate.script import ScriptWriter
-from bnjax.approximate.tally import Estimate, Floats, Tally, with_unseen
+from bnjax.approximate.tally import LEAST_EFFECTIVE_SAMPLES, Estimate, Floats, Tally, with_unseen
 from bnjax.executor.segments import ranges, starts_of
-from bnjax.model.approximation import USUAL_CHAINS, Problem
+from bnjax.model.approximation import USUAL_CHAINS, Approximation, Problem
 from bnjax.model.questions import Task
 
 _LANES = 32
@@ -22,22 +24,44 @@ _SAMPLES_FOR_A_CHAIN = 200
 _LEAST_BURN_IN = 100
 _MOST_STARTS = 256
 _MOST_R_HAT = 1.05
-_LEAST_EFFECTIVE_SAMPLES = 50
+_PROBING_CHAINS = 32
+_POOR_MIXING = (Problem.CHAINS_DISAGREE, Problem.CHAINS_STUCK, Problem.MISSED_MASS)
 
 
-def gibbs(request: Request) -> Estimate:
-    """Answer one case."""
-    run = _GibbsRun(request)
+def gibbs(request: Request, is_contradicted: Callable[[Estimate], bool]) -> Estimate:
+    """Answer one case. If the chains do not mix, try again with more variables summed out."""
+    for is_thorough in (False, True):
+        if request.draws:
+            request.draws.clear()
+        run = _GibbsRun(request, is_thorough)
+        estimate = request.pursue(run) if run.start() else request.refused(Problem.NO_WEIGHT)
+        if not (request.check and run.is_markov):
+            break
+        if not estimate.problems[0]:
+            estimate = estimate.refusing(Problem.MISSED_MASS, is_contradicted(estimate))
+        if estimate.problems[0] not in _POOR_MIXING:
+            break
+    return estimate
+
+
+def reached_states(request: Request) -> NDArray[np.uint32]:
+    """Return where some chains stand after a burn-in, (variables, chains)."""
+    run = _GibbsRun(replace(request, settings=Approximation(chains=_PROBING_CHAINS)), False)
     if not run.start():
-        return request.refused(Problem.NO_WEIGHT)
-    return request.pursue(run)
+        return np.zeros((len(request.model.structure.sizes), 0), np.uint32)
+    for _ in run.advance(2 * _PROBING_CHAINS):
+        request.report(0)
+    return np.asarray(run.states)[0, :, :_PROBING_CHAINS]
 
 
 class _GibbsRun:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, is_thorough: bool) -> None:
         model, settings = request.model, request.settings
         self._request = request
-        self._sweep = sweep = sweep_of(model, model.posterior(request.findings, request.targets))
+        posterior = model.posterior(request.findings, request.targets)
+        self._sweep = sweep = sweep_of(model, posterior, is_thorough)
+        # With no variable left to update, sweeps are independent, and none need be dropped.
+        self.is_markov = bool(sweep.updates)
         writer = ScriptWriter(model.layout, _STEPS_A_BLOCK)
         self._starting, self._updating = writer.write(sweep.start), writer.write(sweep.updates)
         self._schedule = np.concatenate([self._updating, writer.write(sweep.rest)])
@@ -48,10 +72,9 @@ class _GibbsRun:
         everything = tuple(range(len(model.structure.sizes)))
         self._chains = request.chains(writer.finish(), self._shape, "gibbs", everything)
         if request.draws:
-            request.draws.independent = not sweep.updates
-        # With no variable left to update, sweeps are independent, and none need be dropped.
-        self._thin = (settings.thin or 1) if sweep.updates else 1
-        self._states: Any = None
+            request.draws.independent = not self.is_markov
+        self._thin = (settings.thin or 1) if self.is_markov else 1
+        self.states: Any = None
         self._taken = self._sweeps = 0
         self._halves: list[Tally | None] = [None, None]
 
@@ -64,7 +87,7 @@ class _GibbsRun:
             found += list(np.asarray(launch.states)[0].T[launch.tally.weights[0] > 0])
             if len(found) >= chains:
                 lanes = np.arange(self._shape.lanes) % chains
-                self._states = np.ascontiguousarray(np.array(found)[lanes].T[None])
+                self.states = np.ascontiguousarray(np.array(found)[lanes].T[None])
                 return True
             self._request.report(0)
         return False
@@ -83,7 +106,7 @@ class _GibbsRun:
         chains, sweeps = self._shape.chains, self._request.settings.burn_in
         if sweeps is None:
             sweeps = max(goal * self._thin // (4 * chains), _LEAST_BURN_IN)
-        total, size = sweeps * chains * bool(self._sweep.updates), self._chains.launch_samples
+        total, size = sweeps * chains * self.is_markov, self._chains.launch_samples
         for done in range(0, total, size):
             self._launch(self._updating, min(size, total - done), 1)
             yield 0
@@ -101,9 +124,9 @@ class _GibbsRun:
 
     def _launch(self, schedule: Any, samples: int, thin: int) -> Launch:
         launch = self._chains.launch(
-            schedule, Weighing.IGNORE, samples, self._sweeps, self._states, thin
+            schedule, Weighing.IGNORE, samples, self._sweeps, self.states, thin
         )
-        self._states = launch.states
+        self.states = launch.states
         self._sweeps += -(-samples // self._shape.chains) * thin
         return launch
 
@@ -115,15 +138,17 @@ class _GibbsRun:
         lengths = np.concatenate([half.weights[:, :chains] for half in halves], axis=1)
         means, variances = Tally(counts, lengths, *halves[0][2:]).ratios()
         spread = means * (1 - means)
-        is_markov = bool(self._sweep.updates)
+        # Student's t: an error that is judged from few replicates is itself uncertain.
+        freedom = lengths.shape[1] - 1
+        widening = 1 + 1.2 / freedom + 1.6 / freedom**2
         # So few hits say nothing of how well the chains mix.
-        is_judged = is_markov & (spread * taken > _LEAST_EFFECTIVE_SAMPLES)
+        is_judged = self.is_markov & (spread * taken > LEAST_EFFECTIVE_SAMPLES)
         effective = taken / np.max(taken * variances[is_judged] / spread[is_judged], initial=1)
         r_hat = _r_hat(counts[0], lengths[0])
         own = request.columns
         if request.task is not Task.MARGINALS:
             own = np.arange(len(request.model.layout.states), means.shape[1])
-        errors = with_unseen(variances[:, own], np.array(1 / effective))
+        errors = with_unseen(variances[:, own] * widening**2, np.array(1 / effective))
         probabilities, errors = request.settled(means[:, own], errors)
         estimate = request.refused(Problem.NONE)._replace(
             probabilities=probabilities,
@@ -134,8 +159,8 @@ class _GibbsRun:
         )
         return (
             estimate.refusing(Problem.CHAINS_STUCK, self._is_stuck(halves))
-            .refusing(Problem.CHAINS_DISAGREE, is_markov and not r_hat <= _MOST_R_HAT)
-            .refusing(Problem.FEW_SAMPLES, effective < _LEAST_EFFECTIVE_SAMPLES)
+            .refusing(Problem.CHAINS_DISAGREE, self.is_markov and r_hat > _MOST_R_HAT)
+            .refusing(Problem.FEW_SAMPLES, effective < LEAST_EFFECTIVE_SAMPLES or np.isnan(r_hat))
         )
 
     def _is_stuck(self, halves: list[Tally]) -> bool:

@@ -1,6 +1,5 @@
 """Loopy belief propagation, over the tables' entries that are not zero, in logarithms."""
 
-import itertools
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from bnjax.model.questions import Task
 
 DAMPING = 0.2
 _TOLERANCE = 1e-10
+_NEGLIGIBLE = 1e-4
 # A message crosses one table a round, so a long network is allowed more rounds.
 _ROUNDS, _ROUNDS_A_VARIABLE = 1000, 2
 _LAUNCH_WORK = 1 << 22
@@ -40,22 +40,25 @@ def _joint(request: Request) -> tuple[Floats, Floats, Any, Any]:
     """Weigh the last target's beliefs by the evidence for each assignment of the others."""
     layout, case, (*others, last) = request.model.layout, request.findings, request.targets
     _, log_evidence, rounds, problems = _propagate(request, case)
-    allowed, rows, logs = case.as_weights(layout)[0] > -np.inf, [], []
-    for states in itertools.product(*map(range, layout.sizes[others])):
-        given = case._replace(states=case.states.copy())
-        given.states[0, others] = states
-        beliefs, log, _, problem = _propagate(request, given)
-        is_possible = allowed[layout.starts[others] + np.array(states, np.intp)].all()
-        is_possible &= problem[0] != Problem.NO_WEIGHT
-        rows.append(
-            beliefs[0, layout.variables == last] if is_possible else np.zeros(layout.sizes[last])
-        )
-        logs.append(log[0] if is_possible else -np.inf)
-        problems = problem if is_possible and problem[0] else problems
-    joint = np.ravel(np.array(rows) * shares(np.array(logs), np.max(logs))[:, None])
-    if not joint.any():
-        return joint[None] * np.nan, log_evidence, rounds, np.array([Problem.NO_WEIGHT])
-    return joint[None] / joint.sum(), log_evidence, rounds, problems
+    is_allowed, sizes = case.as_weights(layout)[0] > -np.inf, layout.sizes[others]
+    count, quiet = int(sizes.prod()), request.aside(request.settings)
+    rows, logs = np.zeros((count, layout.sizes[last])), np.full(count, -np.inf)
+    is_unsettled = np.zeros(count, bool)
+    for row, states in enumerate(np.ndindex(*sizes)):
+        if is_allowed[layout.starts[others] + np.array(states, np.intp)].all():
+            given = case._replace(states=case.states.copy())
+            given.states[0, others] = states
+            beliefs, log, _, (problem,) = _propagate(quiet, given)
+            if problem != Problem.NO_WEIGHT:
+                rows[row], logs[row] = beliefs[0, layout.variables == last], log[0]
+                is_unsettled[row] = problem == Problem.NOT_CONVERGED
+        request.report(row / count)
+    if not (weights := shares(logs, logs.max())).any():
+        return rows.reshape(1, -1), log_evidence, rounds, np.array([Problem.NO_WEIGHT])
+    weights /= weights.sum()
+    if weights[is_unsettled].sum() > _NEGLIGIBLE:
+        problems = np.array([Problem.NOT_CONVERGED])
+    return (rows * weights[:, None]).reshape(1, -1), log_evidence, rounds, problems
 
 
 def _propagate(request: Request, findings: Findings) -> tuple[Floats, Floats, Any, Any]:

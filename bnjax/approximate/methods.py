@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from bnjax.approximate.loopy import loopy
 from bnjax.approximate.model import Model
 from bnjax.approximate.request import Request
 from bnjax.approximate.tally import Estimate
+from bnjax.approximate.witness import is_contradicted
 from bnjax.errors import InvalidQuery
 from bnjax.executor.segments import Indices
 from bnjax.model import effort
@@ -114,23 +117,32 @@ def _request(
 def _estimate(request: Request, question: Question) -> tuple[str, Estimate]:
     if question.method == "auto":
         return _best(request)
-    if question.method == "rejection":
-        set_variables = tuple(variable for variable, _ in question.interventions)
-        return question.method, rejection(request, set_variables)
-    methods = {method.__name__: method for method in (likelihood_weighting, gibbs, loopy)}
-    return question.method, methods.get(question.method, importance)(request)
+    set_variables = tuple(variable for variable, _ in question.interventions)
+    methods: dict[str, Callable[[Request], Estimate]] = {
+        "rejection": partial(rejection, set_variables=set_variables),
+        "likelihood_weighting": likelihood_weighting,
+        "importance": importance,
+        "gibbs": partial(gibbs, is_contradicted=partial(is_contradicted, request)),
+        "loopy": loopy,
+    }
+    return question.method, methods[question.method](request)
 
 
 def _best(request: Request) -> tuple[str, Estimate]:
-    """Use importance sampling if its proposal is good, and otherwise try Gibbs sampling first."""
+    """Try importance sampling first if its proposal is good, and otherwise Gibbs sampling."""
     proposal = propose(request)
-    if proposal.efficiency < _GOOD_EFFICIENCY and request.targets:
-        estimate = gibbs(request)
-        if not estimate.problems[0]:
-            return "gibbs", estimate
+    attempts = [("importance", partial(importance, request, proposal))]
+    if request.targets and proposal.efficiency < 1:
+        witness = partial(is_contradicted, request, proposal=proposal)
+        attempts.append(("gibbs", partial(gibbs, request, witness)))
+    if proposal.efficiency < _GOOD_EFFICIENCY:
+        attempts.reverse()
+    for method, attempt in attempts:
         if request.draws:
             request.draws.clear()
-    return "importance", importance(request, proposal)
+        if not (estimate := attempt()).problems[0] or not request.check:
+            return method, estimate
+    return method, estimate
 
 
 def _packed(request: Request, method: str, estimate: Estimate) -> Answer:

@@ -60,6 +60,10 @@ class Request:
         """Return the same question about other findings."""
         return replace(self, findings=findings)
 
+    def aside(self, settings: Approximation) -> "Request":
+        """Return the request for a side run, which keeps no draws and shows no progress."""
+        return replace(self, settings=settings, draws=None, report=lambda _: self.report(0))
+
     def refused(self, problem: Problem) -> Estimate:
         """Return an estimate that has no numbers."""
         cases, is_joint = len(self.findings.states), self.task is Task.JOINT

@@ -12,6 +12,9 @@ Floats = NDArray[np.float64]
 
 # A state that few samples hit, or none, is as uncertain as this many more samples would make it.
 _UNSEEN_SAMPLES = 1.5
+LEAST_EFFECTIVE_SAMPLES = 50
+_SHORT_BY_ERRORS = 4
+_ROUNDING = 1e-6
 
 
 class Tally(NamedTuple):
@@ -52,11 +55,11 @@ class Tally(NamedTuple):
         """Kish's effective sample size."""
         return np.nan_to_num(self.total**2 / self.squares)
 
-    def log_mean(self, samples: int) -> tuple[Floats, Floats]:
+    def log_mean(self, samples: int, heaviest: Floats) -> tuple[Floats, Floats]:
         """Return the logarithm of the mean weight, and its standard error."""
         total = self.total
         variance = np.maximum(self.squares / total**2 - 1 / samples, 0)
-        return log(total / samples) + self.peak, with_unseen(variance, 1 / total)
+        return log(total / samples) + self.peak, with_unseen(variance, heaviest)
 
     def ratios(self) -> tuple[Floats, Floats]:
         """Return each column's share of the weight, and its variance, from the replicates."""
@@ -79,11 +82,23 @@ class Estimate(NamedTuple):
     samples: int | NDArray[np.integer]
     problems: NDArray[np.integer]
 
+    def row(self, row: int) -> "Estimate":
+        """Return one case's estimate."""
+        return Estimate._make(np.asarray(p)[row : row + 1] if np.ndim(p) else p for p in self)
+
     def refusing(self, problem: Problem, where: ArrayLike) -> "Estimate":
         """Return the estimate with a problem in some cases, unless they have one already."""
         return self._replace(
             problems=np.where(np.logical_and(where, self.problems == 0), problem, self.problems)
         )
+
+
+def falls_short(ours: Estimate, theirs: Estimate) -> bool:
+    """Return whether one case's ln P(e) is too far below another estimate: it has missed weight."""
+    error = np.hypot(ours.log_evidence_errors[0], theirs.log_evidence_errors[0])
+    return bool(
+        theirs.log_evidence[0] > ours.log_evidence[0] + _SHORT_BY_ERRORS * error + _ROUNDING
+    )
 
 
 def shares(logs: Floats, peak: Floats) -> Floats:

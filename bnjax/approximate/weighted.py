@@ -1,6 +1,6 @@
 """Independent samples with weights: what rejection, likelihood weighting and importance share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,21 +10,22 @@ from bnjax.approximate.chains import Chains, Launch, Shape
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
 from bnjax.approximate.streams import CHAINS_A_REPLICATE, REPLICATES
-from bnjax.approximate.tally import Estimate, Floats, Tally, with_unseen
+from bnjax.approximate.tally import LEAST_EFFECTIVE_SAMPLES, Estimate, Floats, Tally, with_unseen
 from bnjax.executor.devices import profile_of
 from bnjax.model.approximation import Problem
 
 _CHAINS = REPLICATES * CHAINS_A_REPLICATE
 SHAPE = Shape(_CHAINS, _CHAINS, REPLICATES)
 
-_LEAST_EFFECTIVE_SAMPLES = 50
 _MOST_SHARE = 0.05
-_DISAGREEING_ERRORS = 4
-_ROUNDING = 1e-6
 
 
 class WeightedRun:
-    """Samples by a schedule. Each weight lacks the factor e^``log_constants`` of its case."""
+    """Samples by a schedule. Each weight lacks the factor e^``log_constants`` of its case.
+
+    ``unseen`` is given a run, and returns each case's share of the weight that one more sample is
+    known to be able to have. The errors allow for that, as they do for the heaviest one seen.
+    """
 
     def __init__(
         self,
@@ -33,7 +34,9 @@ class WeightedRun:
         schedule: NDArray[np.uint32],
         weighing: Weighing,
         log_constants: Floats,
+        unseen: "Callable[[WeightedRun], Floats] | None" = None,
     ) -> None:
+        self._unseen = unseen
         self._request = request
         self._chains = chains
         self._schedule = schedule
@@ -61,11 +64,12 @@ class WeightedRun:
         """Return the answer so far, refused where too few samples carry the weight."""
         tally = self._tally
         assert tally is not None
-        (means, variances), heaviest = tally.ratios(), 1 / tally.total
-        log_mean, log_errors = tally.log_mean(self._taken)
+        (means, variances), heaviest = tally.ratios(), self.heaviest
+        possible = np.maximum(heaviest, self._unseen(self)) if self._unseen else heaviest
+        log_mean, log_errors = tally.log_mean(self._taken, possible)
         effective = tally.effective_samples
         estimate = Estimate(
-            *self._request.settled(means, with_unseen(variances, heaviest[:, None])),
+            *self._request.settled(means, with_unseen(variances, possible[:, None])),
             log_mean + self._log_constants,
             log_errors,
             effective,
@@ -74,25 +78,30 @@ class WeightedRun:
             np.zeros(len(effective), int),
         )
         has_no_weight = ~(estimate.log_evidence > -np.inf)
-        is_few = (effective < _LEAST_EFFECTIVE_SAMPLES) | (heaviest > _MOST_SHARE)
-        return estimate.refusing(Problem.NO_WEIGHT, has_no_weight).refusing(
-            Problem.FEW_SAMPLES, is_few
+        is_few = (effective < LEAST_EFFECTIVE_SAMPLES) | (heaviest > _MOST_SHARE)
+        return (
+            estimate.refusing(Problem.NO_WEIGHT, has_no_weight)
+            .refusing(Problem.FEW_SAMPLES, is_few)
+            .refusing(Problem.MISSED_MASS, possible > _MOST_SHARE)
         )
 
     @property
-    def log_heaviest(self) -> Floats:
-        """The logarithm of each case's heaviest weight so far, without its constant."""
+    def heaviest(self) -> Floats:
+        """Each case's heaviest sample so far, as a share of the weight."""
         assert self._tally is not None
-        return self._tally.peak
+        return 1 / self._tally.total
+
+    @property
+    def effective_samples(self) -> Floats:
+        """Each case's effective sample size so far."""
+        assert self._tally is not None
+        return self._tally.effective_samples
+
+    def share_of(self, logs: Floats) -> Floats:
+        """Return each case's share of the weight so far that a further sample would be."""
+        assert self._tally is not None
+        log_total = self._tally.peak + np.log(self._tally.total)  # NaN where there is no weight.
+        return np.exp(np.minimum(logs - log_total, 0))
 
     def _launch(self, samples: int, earlier_sweeps: int) -> Launch:
         return self._chains.launch(self._schedule, self._weighing, samples, earlier_sweeps)
-
-
-def falls_short(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
-    """Return whether one estimate of ln P(e), with its error, is too far below another.
-
-    Samples that miss a heavy region look sound among themselves, but their mean weight is low.
-    """
-    margin = _DISAGREEING_ERRORS * np.hypot(ours[1], theirs[1]) + _ROUNDING
-    return bool(theirs[0] > ours[0] + margin)

@@ -154,7 +154,7 @@ PROBLEMS = {
     "not be possible; try method='auto'",
     Problem.FEW_SAMPLES: "too few samples carry the weight; ask for more samples, or try "
     "method='auto'",
-    Problem.MISSED_MASS: "the samples missed a rare explanation of the evidence; try method='auto'",
+    Problem.MISSED_MASS: "the samples missed an explanation of the evidence; try method='auto'",
     Problem.CHAINS_DISAGREE: "the chains disagree; ask for more samples, or try method='auto'",
     Problem.CHAINS_STUCK: "a chain never moved a variable that deterministic tables tie to "
     "others; try method='auto'",

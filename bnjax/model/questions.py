@@ -152,12 +152,14 @@ def _check_approximable(task: Task, targets: Domain, method: str, settings: Appr
         raise InvalidQuery(f"the method {quote(method)} cannot answer a {task.value} query")
     if task is Task.SAMPLE and settings.is_open_ended:
         raise InvalidQuery("a sample query stops at its count, so takes no target_error or seconds")
-    if method == "gibbs" and not targets.variables:
+    if method == "gibbs" and task is Task.MARGINALS and not targets.variables:
         raise InvalidQuery("Gibbs sampling has no estimate of P(evidence); try method='importance'")
-    if task is Task.JOINT and (entries := math.prod(targets.sizes)) > MAX_APPROXIMATE_JOINT:
+    # Each chain counts every entry.
+    most = MAX_APPROXIMATE_JOINT // max((settings.chains or 0) // 64, 1)
+    if task is Task.JOINT and (entries := math.prod(targets.sizes)) > most:
         raise TooLarge(
             f"the joint has about 2^{entries.bit_length() - 1} entries, and the limit for "
-            f"method={method!r} is {MAX_APPROXIMATE_JOINT:,}; ask for fewer variables"
+            f"method={method!r} is {most:,}; ask for fewer variables or chains"
         )
 
 

@@ -58,7 +58,7 @@ def test_even_weights_that_miss_a_rare_cause():
     engine = bnjax.Engine(binary(A=("", 1e-9), B=("A", [1e-12, 1])))
     raw = engine.marginals({"B": "1"}, method="likelihood_weighting", check=False)
     assert (raw["A"][1], round(raw.diagnostics.effective_samples)) == (0, 100_000)
-    with pytest.raises(bnjax.Unreliable, match="missed a rare explanation"):
+    with pytest.raises(bnjax.Unreliable, match="missed an explanation"):
         engine.marginals({"B": "1"}, method="likelihood_weighting")
     for method in ("importance", "gibbs"):
         assert engine.marginals({"B": "1"}, method=method)["A"][1] == pytest.approx(0.999, abs=5e-4)
@@ -71,10 +71,36 @@ def test_chains_that_cannot_move():
 
 
 def test_chains_that_disagree():
-    engine = bnjax.Engine(clique(12, [[2.5, 1], [1, 2.5]]))
+    engine = bnjax.Engine(clique(12, [[2.5, 1], [1, 2.5]]), memory_limit=1 << 16)
     result = engine.marginals([{}], method="gibbs", samples=10_000)
     assert "disagree" in result.diagnostics.problem[0]
     assert result.diagnostics.r_hat[0] > 1.5
+
+
+def test_a_rare_cause_behind_noisy_weights():
+    pairs = {f"X{k}": ("", 0.2) for k in range(3)}
+    pairs |= {f"Y{k}": ([f"X{k}"], [0.05, 0.95]) for k in range(3)}
+    engine = bnjax.Engine(binary(A=("", 1e-6), E=("A", [2e-5, 0.6]), **pairs))
+    evidence = [dict.fromkeys(["E", "Y0", "Y1", "Y2"], "1")]
+    for seed in range(4):
+        result = engine.marginals(evidence, method="likelihood_weighting", seed=seed)
+        assert result.status[0] == "unreliable"
+
+
+def test_gibbs_finds_a_small_mode_that_no_chain_can_cross_to():
+    roots = {f"X{k}": ("", 0.5 if k else 0.03) for k in range(10)}
+    ties = {a + b: ([a, b], [0.9, 0.3, 0.3, 0.9]) for a, b in itertools.combinations(roots, 2)}
+    engine, evidence = bnjax.Engine(binary(**roots, **ties)), dict.fromkeys(ties, "1")
+    for seed in range(8):
+        result = engine.marginals(evidence, "X1", method="gibbs", samples=20_000, seed=seed)
+        assert result["X1"][1] == pytest.approx(0.0301, abs=0.006)
+
+
+@pytest.mark.parametrize("method", ["importance", "gibbs"])
+def test_a_mode_that_split_buckets_rule_out(method, corpus):
+    network = bnjax.load(corpus / "uai/uai2014/DBN_11.uai.gz")
+    result = bnjax.Engine(network, memory_limit=1 << 24).marginals([{}], "31", method=method)
+    assert not result.ok[0] or abs(result["31"][0, 1] - 0.118) < 5 * result.stderr["31"][0, 1]
 
 
 def test_loopy_messages_that_do_not_settle():
