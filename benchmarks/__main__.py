@@ -8,7 +8,7 @@ from benchmarks import parts
 from benchmarks.breadth import breadth
 from benchmarks.diagnosis import diagnosis
 from benchmarks.formats import formats, noisy
-from benchmarks.honesty import honesty
+from benchmarks.honesty import honesty, wide
 from benchmarks.online import online
 from benchmarks.peers import PEERS
 from benchmarks.samplers import samplers
@@ -29,6 +29,7 @@ _PARTS = {
         parts.competition,
         samplers,
         honesty,
+        wide,
         online,
         formats,
         noisy,

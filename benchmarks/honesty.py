@@ -1,18 +1,22 @@
 """Whether approximate answers that are marked ok lie within their stated errors."""
 
+import os
 import sys
 import time
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import bnjax
-from benchmarks import trials
+from benchmarks import trials, uai
 from benchmarks.parts import Settings
 from benchmarks.reporting import figure, header, isolated, row
 from benchmarks.workloads import OTHERS, SUITE, draw_cases, grid, network_path
 
 _METHODS = ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
+_UNDIRECTED_METHODS = ("importance", "gibbs")
 _OBSERVED = (0.05, 0.2)
 _CASES = 5
 # Among a million probabilities, chance alone reaches about five errors.
@@ -59,8 +63,45 @@ def honesty(settings: Settings) -> None:
     )
     for cells in isolated(_on_a_grid, settings.options):
         row(*cells)
-    if max(r.worst_miss for own in records.values() for r in own) > _CONFIDENTLY_WRONG:
+    _exit_if_wrong(records.values())
+
+
+def wide(settings: Settings) -> None:
+    """The samplers on the UAI 2014 instances, against their published marginals."""
+    instances = uai.instances(Path(os.environ.get("BNJAX_CORPUS", ".")))
+    instances = [i for i in instances if Path(f"{i}.MAR").exists() and uai.has_plausible_answers(i)]
+    if not instances:
+        print("\nSkipping the UAI instances: BNJAX_CORPUS has no uai/uai2014 folder.")
+        return
+    header("instance", *_UNDIRECTED_METHODS)
+    records = isolated(_published_records, instances, settings.options)
+    row(
+        "answered",
+        *(f"{sum(r.answered for r in own)} of {len(own)}" for own in zip(*records, strict=True)),
+    )
+    _exit_if_wrong(records)
+
+
+def _exit_if_wrong(records: Iterable[list[Record]]) -> None:
+    if max(record.worst_miss for own in records for record in own) > _CONFIDENTLY_WRONG:
         sys.exit("an answer that is marked ok is confidently wrong")
+
+
+def _published_records(instances: list[Path], options: trials.Options) -> list[list[Record]]:
+    records = []
+    for instance in instances:
+        network = bnjax.load(f"{instance}.gz")
+        engine, case = (
+            bnjax.Engine(network, **options),
+            bnjax.read_cases(f"{instance}.evid", network),
+        )
+        numbers = np.array(Path(f"{instance}.MAR").read_text().split()[2:], float)
+        # Each variable's probabilities follow its number of states.
+        published = np.delete(numbers, network.domain.offsets[:-1] + np.arange(len(network.states)))
+        results = (engine.marginals(case, method=method) for method in _UNDIRECTED_METHODS)
+        records.append([_record(result, published[None], rounding=1e-6) for result in results])
+        row(instance.stem, *map(_cell, records[-1]))
+    return records
 
 
 def _records(name: str, options: trials.Options) -> dict[float, list[Record]]:
@@ -73,14 +114,14 @@ def _records(name: str, options: trials.Options) -> dict[float, list[Record]]:
     return records
 
 
-def _record(result: bnjax.Marginals, exact: np.ndarray) -> Record:
+def _record(result: bnjax.Marginals, exact: np.ndarray, rounding: float = 1e-9) -> Record:
     assert result.stderr is not None
     errors, stated = (
         abs(result.probabilities - exact)[result.ok],
         result.stderr.probabilities[result.ok],
     )
     # A probability with no stated error must be exact. Loopy propagation states nothing at all.
-    misses = np.nan_to_num(errors / np.maximum(stated, 1e-9))
+    misses = np.nan_to_num(errors / np.maximum(stated, rounding))
     # Those that a sample hardly ever hits are always covered, and would flatter the share.
     judged = misses[(stated > 0) & (np.minimum(exact, 1 - exact)[result.ok] > 0.01)]
     return Record(
