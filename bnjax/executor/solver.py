@@ -171,7 +171,7 @@ def _scaled(cases: Cases) -> tuple[Cases, NDArray[np.float64]]:
     """Return cases whose weights are at most 1, and the logarithm of what each was divided by."""
     weights, log_scales = {}, np.zeros((cases.size, 1))
     for variable, given in cases.weights.items():
-        largest = given.max(axis=1, keepdims=True)
+        largest = np.asfortranarray(given).max(axis=1, keepdims=True)  # Short rows are slow.
         largest[largest == 0] = 1
         with np.errstate(under="ignore"):
             weights[variable] = given / largest

@@ -135,7 +135,7 @@ class EvidenceEncoder:
         for variable in sorted(soft, key=self._domain.position):
             position, (rows, numbers) = self._domain.positions[variable], soft[variable]
             weights[position] = np.ones((len(cases), self._domain.sizes[position]))
-            weights[position][rows] = np.reshape(numbers, (len(rows), -1))
+            weights[position][rows] = np.fromiter(numbers, float).reshape(len(rows), -1)
         return Cases(states, weights)
 
     def _read(
@@ -147,20 +147,23 @@ class EvidenceEncoder:
             is_name = type(value) is str or value is None
             if is_name and (known := self._findings.get((variable, value))):
                 states[row, known[0]] = known[1]
-            elif isinstance(value, (Likelihood, Set)):
-                if variable not in soft:
+            elif isinstance(value, (Likelihood, set, Set)):
+                if (given := soft.get(variable)) is None:
                     self._domain.position(variable)
-                    soft[variable] = ([], [])
-                soft[variable][0].append(row)
-                soft[variable][1].extend(self._weights_of(variable, value))
+                    given = soft[variable] = ([], [])
+                given[0].append(row)
+                given[1].extend(self._weights_of(variable, value))
             else:
                 states[row, self._domain.position(variable)] = self._domain.state(variable, value)
 
     def _weights_of(self, variable: str, finding: Likelihood | Set[object]) -> Sequence[float]:
-        size = len(self._domain.states[variable])
+        states = self._domain.states[variable]
+        size = len(states)
         if not isinstance(finding, Likelihood):
             if not finding:
                 raise InvalidQuery(f"the set of states for {quote(variable)} is empty")
+            if sum(named := [state in finding for state in states]) == len(finding):
+                return named
             allowed = {self._domain.state(variable, name) for name in sorted(finding, key=str)}
             return [state in allowed for state in range(size)]
         if len(finding.weights) != size:

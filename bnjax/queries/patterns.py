@@ -34,8 +34,8 @@ class Pattern(NamedTuple):
         else:
             observed = _down_columns(np.maximum, states, -1) >= 0
             fixed = (_down_columns(np.minimum, states, 0) >= 0).tobytes() if len(states) else b""
-        for variable in cases.weights:
-            observed[variable] |= cases.is_weighted(variable).any()
+        for variable, weights in cases.weights.items():
+            observed[variable] |= (weights != 1).any()
         fixed = fixed if 1 in fixed else b""
         if self.task is not Task.JOINT:
             if len(targets) == len(self.targets) and not self.observed:
