@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import cycle, islice
 
 import jax
 
@@ -44,7 +45,7 @@ class Runner:
         self._device = device
         self._profile = profile_of(device)
         self._budget = budget
-        self._spares = [d for d in budget.devices if d != device] * (device in budget.devices)
+        self._spares = [d for d in budget.devices if d != device and d.platform == device.platform]
         self._key = object()  # Of its copies in the budget, which must not keep it alive.
         self._room = budget.limit - self.bytes
         self._signatures: dict[Mode, list[Signature]] = {}
@@ -52,34 +53,47 @@ class Runner:
 
     def run(self, mode: Mode, columns: Columns, cases: Cases, out: Answer) -> None:
         """Answer cases into ``out``, with the ``columns`` chosen from the program's own."""
-        case_work = self._case_work(mode)
-        effort.spend(max(cases.size, _FEWEST_CASES) * case_work)
-        worthwhile = cases.size * case_work // _LAUNCH_WORK
+        case_work, count = self._case_work(mode), cases.size
+        effort.spend(max(count, _FEWEST_CASES) * case_work)
+        worthwhile = count * case_work // _LAUNCH_WORK
         signature = self._signature(mode, cases, min(worthwhile, self._profile.threads))
-        launchers = [self._launcher(signature)]
-        starts = range(0, cases.size, launchers[0].cases)
-        threads, room = min(len(starts), worthwhile), self._room
-        if threads > 1:
-            fitting = 1 + max(room - signature.bytes, 0) // (self.bytes + signature.bytes)
-            for device in self._spares[: min(threads, fitting) - 1]:
+        launcher = self._launcher(signature)
+        if 0 < count <= launcher.cases:
+            self._launch(launcher, self._room, columns, cases, out)
+            return
+        starts = range(0, count, launcher.cases)
+        launchers, room = self._for_threads(signature, min(len(starts), worthwhile))
+
+        def work(own: Launcher, starts: Iterator[int]) -> None:
+            for start in starts:
+                rows = slice(start, start + own.cases)
+                self._launch(own, room, columns, cases.take(rows), out.take(rows))
+
+        _share([partial(work, own) for own in launchers], iter(starts))
+
+    def _launch(
+        self, launcher: Launcher, room: int, columns: Columns, cases: Cases, out: Answer
+    ) -> None:
+        effort.spend(0)
+        lease = self._budget.lease(launcher.kind, launcher.bytes, room)
+        try:
+            values, logs = launcher.answer(lease, cases, not out.values.size)
+        finally:
+            self._budget.release(lease)
+        out.values[:], out.logs[:] = values.T[columns].T, logs[:, : out.logs.shape[1]]
+
+    def _for_threads(self, signature: Signature, most: int) -> tuple[list[Launcher], int]:
+        """Return a launcher for each thread, device after device, and the room that is left."""
+        launchers, room = [self._launcher(signature)], self._room
+        for device in self._spares:
+            if (
+                len(launchers) < most
+                and (len(launchers) + 1) * signature.bytes + self.bytes <= room
+            ):
                 launchers.append(self._copy_on(device)._launcher(signature))
                 room -= self.bytes
-            most = min(self._profile.threads * len(launchers), usable_cores())
-            threads = min(threads, max(most, len(launchers)))
-
-        def work(starts: Iterator[int], thread: int) -> None:
-            launcher = launchers[thread % len(launchers)]
-            for start in starts:
-                effort.spend(0)
-                rows = slice(start, start + launcher.cases)
-                lease = self._budget.lease(launcher.kind, launcher.bytes, room)
-                try:
-                    values, logs = launcher.answer(lease, cases.take(rows), not out.values.size)
-                finally:
-                    self._budget.release(lease)
-                out.put(rows, Answer(values.T[columns].T, logs[:, : out.logs.shape[1]]))
-
-        _share(work, iter(starts), threads)
+        threads = min(most, self._profile.threads * len(launchers), usable_cores())
+        return list(islice(cycle(launchers), max(threads, len(launchers)))), room
 
     def _copy_on(self, device: jax.Device) -> "Runner":
         """Return the program on another device, where it is kept while the budget has room."""
@@ -140,20 +154,20 @@ class Runner:
         return [*(shaped(1, n) for n in widths if 4 * n <= widest), shaped(tiles, widest)]
 
 
-def _share(work: Callable[[Iterator[int], int], None], starts: Iterator[int], threads: int) -> None:
-    """Have this thread and up to ``threads - 1`` others take starts until none are left."""
-    if threads <= 1:
-        work(starts, 0)
+def _share(workers: list[Callable[[Iterator[int]], None]], starts: Iterator[int]) -> None:
+    """Have each worker take starts until none are left. The first runs on this thread."""
+    if len(workers) == 1:
+        workers[0](starts)
         return
 
-    def work_or_stop_all(thread: int) -> None:
+    def work_or_stop_all(worker: Callable[[Iterator[int]], None]) -> None:
         try:
-            work(starts, thread)
+            worker(starts)
         finally:
             deque(starts, maxlen=0)
 
-    with ThreadPoolExecutor(threads - 1, "bnjax") as pool:
-        helpers = [pool.submit(work_or_stop_all, thread) for thread in range(1, threads)]
-        work_or_stop_all(0)
+    with ThreadPoolExecutor(len(workers) - 1, "bnjax") as pool:
+        helpers = [pool.submit(work_or_stop_all, worker) for worker in workers[1:]]
+        work_or_stop_all(workers[0])
         for helper in helpers:
             helper.result()

@@ -1,10 +1,10 @@
-"""A batch over several devices. JAX counts them once, so they need a process of their own."""
+"""Work shared over cores and devices. JAX counts devices once, so two need a new process."""
 
+import dataclasses
 import json
 import os
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -14,22 +14,24 @@ import pytest
 
 import bnjax
 from benchmarks.workloads import draw_cases
+from bnjax.executor import devices, runner
 from bnjax.executor.launcher import Launcher
-from tests.networks import bnlearn
+from tests.networks import bnlearn, random_network
+from tests.oracle import assert_marginals
 
 
 def launches_and_answer(query, *arguments):
     """Return how many launches left their workspace on each device, and the query's answer."""
-    devices, answer = [], Launcher.answer
+    places, answer = [], Launcher.answer
 
     def watched(launcher, lease, *rest):
         found = answer(launcher, lease, *rest)
-        devices.append(lease.workspace[0].device.id)
+        places.append(lease.workspace[0].device.id)
         return found
 
     with mock.patch.object(Launcher, "answer", watched):
         result = query(*arguments)
-    return [Counter(devices)[device] for device in (0, 1)], result
+    return [places.count(device) for device in (0, 1)], result
 
 
 def observe():
@@ -48,17 +50,13 @@ def observe():
     return seen | {"cleared": shared.memory_used}
 
 
-@pytest.fixture(scope="module")
-def seen():
+def test_a_large_batch_uses_every_device_unless_one_is_given():
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.executor.test_devices"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"},
     )
-    return json.loads(output)
-
-
-def test_a_large_batch_uses_every_device_unless_one_is_given(seen):
+    seen = json.loads(output)
     assert seen["single"] == [1, 0]
     for query in ("marginals", "samples"):
         assert min(seen[query]["shared"]) > 0
@@ -66,6 +64,17 @@ def test_a_large_batch_uses_every_device_unless_one_is_given(seen):
         assert seen[query]["same"]
     assert seen["bytes"][0] > seen["bytes"][1]
     assert seen["cleared"] == 0
+
+
+@pytest.mark.parametrize(("count", "launches"), [(3, [1, 1, 1]), (10, [8, 8]), (25, [16, 16])])
+def test_a_few_heavy_cases_leave_no_core_idle(monkeypatch, count, launches):
+    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, threads=2))
+    monkeypatch.setattr(runner, "_LAUNCH_WORK", 1)
+    network = random_network(0, 8, 4)
+    engine, cases = bnjax.Engine(network, device="cpu"), draw_cases(network, count, 0)
+    with mock.patch.object(Launcher, "answer", autospec=True, side_effect=Launcher.answer) as spy:
+        assert_marginals(engine.marginals(cases), network, cases)
+    assert [call.args[0].cases for call in spy.call_args_list] == launches
 
 
 if __name__ == "__main__":
