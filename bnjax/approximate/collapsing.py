@@ -49,7 +49,9 @@ def sweep_of(model: Model, posterior: Posterior, is_thorough: bool) -> Sweep:
     # R-hat can see a mode only if some chain starts in it, so all allowed states count alike.
     flat = [Table((v,), np.zeros(sizes[v])) for v in sorted({v for t in tables for v in t.axes})]
     flat += [
-        Table(axes, np.where(logs > -np.inf, 0, logs)) for axes, logs in tables if logs.min() == -np.inf
+        Table(axes, np.where(logs > -np.inf, 0, logs))
+        for axes, logs in tables
+        if logs.min() == -np.inf
     ]
     scopes = [frozenset(table.axes) for table in flat]
     start = eliminate(flat, split_buckets(scopes, sizes, model.budget // _START_SHARE))

@@ -87,7 +87,7 @@ def find_devices(device: jax.Device | str | None) -> list[jax.Device]:
     if device is not None and device not in ("cpu", "gpu", "cuda"):
         raise InvalidQuery(f"device must be 'cpu', 'gpu' or a JAX device, not {quote(device)}")
     try:
-        return jax.local_devices(backend=device)
+        return list(jax.local_devices(backend=device))
     except RuntimeError as error:
         raise InvalidQuery(
             f"JAX finds no {device or 'usable'} device; for a GPU, install bnjax's 'cuda' extra"

@@ -25,7 +25,7 @@ _LAUNCH_WORK = 1 << 23
 _COLUMN_WORK = 8
 _TURN_WORK = 150
 _WALK_BOUND = 4
-_RANK_WALKS = 4
+_RANK_WALKS = 4  # A rank takes two walks, each about twice as slow as a draw's.
 # A lone case takes as long as this many in a tile.
 _FEWEST_CASES = 5
 # Tiles up to this width save so much that they may take all the memory there is.
@@ -86,10 +86,8 @@ class Runner:
         """Return a launcher for each thread, device after device, and the room that is left."""
         launchers, room = [self._launcher(signature)], self._room
         for device in self._spares:
-            if (
-                len(launchers) < most
-                and (len(launchers) + 1) * signature.bytes + self.bytes <= room
-            ):
+            needed = self.bytes + (len(launchers) + 1) * signature.bytes
+            if len(launchers) < most and needed <= room:
                 launchers.append(self._copy_on(device)._launcher(signature))
                 room -= self.bytes
         threads = min(most, self._profile.threads * len(launchers), usable_cores())
@@ -108,7 +106,7 @@ class Runner:
         return self._pass_work + self._walk_work * walks
 
     def _signature(self, mode: Mode, cases: Cases, threads: int) -> Signature:
-        """Return the narrowest tiles that suit a batch of this size."""
+        """Return the narrowest tiles that suit a batch of this size, which is worth ``threads``."""
         if mode not in self._signatures:
             self._signatures[mode] = self._choose_signatures(mode, cases)
         profile, widest = self._profile, self._signatures[mode][-1]
