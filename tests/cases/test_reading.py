@@ -118,6 +118,9 @@ BAD = [
     ("a.csv", ",Pain\n0,mild\n", "column 1 has values but no title"),
     ("a.csv", "Pian\nmild\n", "no line .* header.*did you mean 'Pain'"),
     ("a.csv", "mild,1\nPain,Stage\nNone,2\n", "line 1 has a case, but the header is line 2"),
+    ("two.csv", "Pain\nmild\n\nPain,Stage\nNone,2\n", "line 2 has a case, but .* line 4"),
+    ("two.csv", "Pain;Ion\n;\nmild;K\nPain,Stage,Ion\n,,\n", "line 3 has a case, but .* line 4"),
+    ("a.tsv", 'IDnum\tPain\n1\t\n"big\tmild\n2\t\n6" nail\tNone\n', "line 3: .* in the middle"),
     ("a.csv", "Pain,Stage\nmild,1\nmild\n", "line 3: .* 1 cell"),
     ("a.csv", "Pain,Stage\nmild,1\nmild,1,2\n", "line 3: .* 3 cells"),
     ("a.csv", 'Pain,IDnum\nmild,1\nmild,"2\nNone,3\n', "line 3: a quote is opened"),
@@ -168,6 +171,29 @@ def test_carrying_and_ignoring(read):
     assert list(read("a.csv", ",Pain\n0,mild\n", ignore=[""])) == [{"Pain": "mild"}]
     records = '{"id": 1, "Pain": "mild"}\n{"id": 2, "x": [{}]}\n{"id": 3}'
     assert read("a.jsonl", records, carry="id", ignore="x").carried["id"].to_pylist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "PAIN,Stage\nmild,1\n"),
+        ("a.jsonl", '{"PAIN": "mild", "Stage": "1"}'),
+        ("a.parquet", parquet({"PAIN": ["mild"], "Stage": ["1"]})),
+    ],
+    ids=["csv", "jsonl", "parquet"],
+)
+def test_an_ignored_label_is_no_evidence_however_it_is_carried(read, name, content):
+    cases = read(name, content, carry="PAIN", ignore="Pain")
+    assert (list(cases), cases.carried["PAIN"].to_pylist()) == ([{"Stage": "1"}], ["mild"])
+
+
+def test_a_title_may_be_wrapped_in_its_cell(read):
+    text = 'May\nPain,"Patient\nnumber",Stage,Ion\nmild,7,1,\n'
+    cases = read("wrapped.csv", text, carry="Patient number")
+    assert list(cases) == [{"Pain": "mild", "Stage": "1"}]
+    assert cases.carried["Patient number"].to_pylist() == ["7"]
+    with pytest.raises(bnjax.InvalidQuery, match=r"row 1 \(line 5\)"):
+        read("wrapped.csv", text + "mlid,8,1,\n", carry="Patient number")
 
 
 @pytest.mark.parametrize("name", ["clean.csv", "records.jsonl", "text.parquet"])

@@ -43,6 +43,22 @@ def refusing_gaps(blocks: Iterable[Lines]) -> Iterator[Lines]:
         yield lines
 
 
+def check_quotes(lines: Lines, separator: str) -> None:
+    """Refuse a stray quote at the start of a cell, which takes in every row up to the next one."""
+    end = rf"[{separator}\n]"
+    in_a_cell, one_line, wrapped = (
+        rf'(?<!\A)(?<!{end})"',
+        r'"(?:[^"\n]++|"")*+"',
+        r'"(?:[^"]++|"")*+"',
+    )
+    sound = re.match(rf'(?:[^"]++|{in_a_cell}|{one_line}|{wrapped}(?= *{end}))*+', lines.text)
+    if sound and sound.end() < len(lines.text):
+        raise InvalidQuery(
+            f"line {lines.number_at(sound.end())}: a quote is opened, and closed in the middle of "
+            "a later line's cell; if it is part of the text, put the cell in quotes and double it"
+        )
+
+
 def check_untitled(cells: Any, place: int) -> None:
     """Refuse a column with no title, unless it is empty too."""
     if _is_filled(cells).any():

@@ -12,7 +12,13 @@ import pyarrow.csv
 
 from bnjax.errors import InvalidQuery
 from bnjax.formats.cases.batch import CaseBatch
-from bnjax.formats.cases.cleaning import EmptyRows, check_untitled, refusing_gaps, without_comments
+from bnjax.formats.cases.cleaning import (
+    EmptyRows,
+    check_quotes,
+    check_untitled,
+    refusing_gaps,
+    without_comments,
+)
 from bnjax.formats.cases.layout import BLANKS, Layout, find_layout, with_single_blanks
 from bnjax.formats.cases.matching import Matcher
 from bnjax.formats.cases.source import MAX_ROW_BYTES, Lines, Source, too_long
@@ -58,6 +64,8 @@ def _tables(blocks: Iterable[Lines], layout: Layout) -> Iterator[tuple[Lines, An
         table = _parse(lines, layout)
         unfinished = lines if table is None else None
         if table is not None:
+            if '"' in lines.text and table.num_rows < lines.text.count("\n"):
+                check_quotes(lines, layout.separator)
             yield lines, table
         elif len(lines.text) > 2 * MAX_ROW_BYTES:
             raise too_long(_line_of(lines, layout.separator, -1))

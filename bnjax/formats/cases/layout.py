@@ -1,8 +1,10 @@
 """Finding the header of delimited text, and what separates its cells."""
 
+import contextlib
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from bnjax.errors import InvalidQuery
@@ -25,6 +27,9 @@ class Layout(NamedTuple):
     skipped: int
 
 
+_Tables = dict[str, list[Layout]]
+
+
 def with_single_blanks(text: str) -> str:
     """Return lines with one blank between cells that were lined up by blanks and tabs."""
     is_lined_up = text.startswith(" ") or any(gap in text for gap in ("\t", "  ", " \n", "\n "))
@@ -39,51 +44,61 @@ def find_layout(text: str, matcher: Matcher, has_header: bool) -> Layout:
     lines = (text if end < 0 else text[:end]).split("\n")[:_LINES_SEARCHED]
     if not any(line.strip() for line in lines):
         raise InvalidQuery("has no cases, and no header")
-    tables = {separator: [_cells(line, separator) for line in lines] for separator in _SEPARATORS}
+    tables = {separator: _rows(lines, separator) for separator in _SEPARATORS}
     if not has_header:
         width = len(matcher.domain.variables)
-        separator = max(tables, key=lambda s: sum(len(cells) == width for cells in tables[s]))
+        separator = max(tables, key=lambda s: sum(len(row.titles) == width for row in tables[s]))
         return Layout(separator, list(matcher.domain.variables), 0)
     # Among equals the first wins: the earliest line, and then the commonest separator.
-    known, _, layout = max(_candidates(tables, matcher), key=lambda c: (c[0], -c[2].skipped, c[1]))
+    known, start, _, layout = max(_candidates(tables, matcher), key=lambda c: (c[0], -c[1], c[2]))
     if not known:
         raise _no_header(tables, matcher)
-    _check_titles_above(layout, tables[layout.separator], matcher)
+    for rows in tables.values():
+        _check_no_cases(rows[:start], layout, matcher)
     return layout
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    line = with_single_blanks(line) if separator == BLANKS else line
-    if not line.strip() or line.count(separator) >= MAX_COLUMNS:
-        return []
-    try:
-        return next(csv.reader([line], delimiter=separator))
-    except csv.Error:
-        return []
+def _rows(lines: list[str], separator: str) -> list[Layout]:
+    """Return the row that starts on each line, which runs on if a cell's text is wrapped."""
+    lines = [with_single_blanks(line) if separator == BLANKS else line for line in lines]
+    lines, rows = [f"{line}\n" for line in lines], []
+    for number, line in enumerate(lines):
+        reader, cells = csv.reader(lines[number:], delimiter=separator), []
+        if line.strip() and line.count(separator) < MAX_COLUMNS:
+            with contextlib.suppress(csv.Error):
+                cells = next(reader)
+        rows.append(Layout(separator, cells, number + reader.line_num))
+    return rows
 
 
-def _candidates(
-    tables: dict[str, list[list[str]]], matcher: Matcher
-) -> Iterator[tuple[int, int, Layout]]:
-    """Yield each line's count of known titles, and of the rows that are as wide as it."""
+def _candidates(tables: _Tables, matcher: Matcher) -> Iterator[tuple[int, int, int, Layout]]:
+    """Yield each row's count of known titles, its line, and how many rows are as wide as it."""
     for separator, rows in tables.items():
-        widths = list(map(len, rows))
-        for number, cells in enumerate(rows):
-            known = sum(map(matcher.knows, cells))
-            if separator == BLANKS and 2 * known < len(cells):
+        widths = [len(row.titles) for row in rows]
+        for number, row in enumerate(rows):
+            known = sum(map(matcher.knows, row.titles))
+            if separator == BLANKS and 2 * known < widths[number]:
                 known = 0  # A sentence that mentions a variable.
-            yield known, widths[number:].count(len(cells)), Layout(separator, cells, number + 1)
+            yield known, number, widths[number:].count(widths[number]), row
 
 
-def _check_titles_above(layout: Layout, rows: list[list[str]], matcher: Matcher) -> None:
-    """Sorting a sheet can put its header among the cases, which must not pass for a title."""
-    for number, cells in enumerate(rows[: layout.skipped - 1], start=1):
-        pairs = zip(layout.titles, cells, strict=True) if len(cells) == len(layout.titles) else ()
-        if any(_is_finding(title, cell, matcher) for title, cell in pairs):
-            raise InvalidQuery(f"line {number} has a case, but the header is line {layout.skipped}")
+def _check_no_cases(above: list[Layout], header: Layout, matcher: Matcher) -> None:
+    """Cases must not pass for a title, as when a sheet was sorted or two tables were joined."""
+    headers = [header]
+    for number, row in enumerate(above, start=1):
+        for other in headers:
+            if (other.separator, len(other.titles)) == (row.separator, len(row.titles)) and any(
+                map(partial(_is_finding, matcher), other.titles, row.titles)
+            ):
+                raise InvalidQuery(
+                    f"line {number} has a case, but the header is line {len(above) + 1}; "
+                    "a file holds one table, with its header first"
+                )
+        if any(map(matcher.knows, row.titles)):
+            headers[1:] = [row]
 
 
-def _is_finding(title: str, cell: str, matcher: Matcher) -> bool:
+def _is_finding(matcher: Matcher, title: str, cell: str) -> bool:
     try:
         variable = matcher.column(title).variable
         return variable is not None and matcher.state(variable, cell) >= 0
@@ -91,10 +106,10 @@ def _is_finding(title: str, cell: str, matcher: Matcher) -> bool:
         return False
 
 
-def _no_header(tables: dict[str, list[list[str]]], matcher: Matcher) -> InvalidQuery:
-    rows = (cells for separator in _SEPARATORS for cells in tables[separator] if cells)
+def _no_header(tables: _Tables, matcher: Matcher) -> InvalidQuery:
+    rows = (row.titles for separator in _SEPARATORS for row in tables[separator])
     cells = next((cells for cells in rows if len(cells) > 1), None)
-    cells = cells or next(filter(None, tables[","]), None)
+    cells = cells or next((row.titles for row in tables[","] if row.titles), None)
     if not cells:
         return InvalidQuery(f"its rows are past the limit of {MAX_COLUMNS:,} columns")
     return InvalidQuery(

@@ -80,7 +80,9 @@ class Matcher:
         carried_as = name if name in self.carry else None
         if name in self.ignore:
             return Column(None, carried_as)
-        return Column(_only(title, self._variables.matches(name), "variables"), carried_as)
+        # A label may be carried as the file spells it, and ignored as the model does.
+        variable = _only(title, self._variables.matches(name), "variables")
+        return Column(None if variable in self.ignore else variable, carried_as)
 
     def columns(self, titles: Sequence[str]) -> list[Column]:
         """Return the use of each of a table's columns, or raise `InvalidQuery`."""

@@ -88,4 +88,8 @@ class TableReader:
 
 def _plain(cells: Any) -> Any:
     cells.validate(full=True)  # Readers let text through that is not UTF-8.
+    if pa.types.is_string_view(cells.type):  # Few of Arrow's functions take these.
+        return cells.cast(pa.large_string())
+    if pa.types.is_binary_view(cells.type):
+        return cells.cast(pa.large_binary())
     return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
