@@ -5,6 +5,7 @@ import pytest
 
 import bnjax
 from bnjax_service import Client
+from bnjax_service.cli.main import main
 from bnjax_service.server.lifecycle import serving_in_background
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.networks import COPY, bnlearn, grid
@@ -43,6 +44,17 @@ def stub(channel):
 def client(address):
     with Client(address) as client:
         yield client
+
+
+@pytest.fixture
+def run(capsys):
+    """A function that runs a command, and returns its exit code, output and errors."""
+
+    def run(*arguments):
+        code = main(list(map(str, arguments)))
+        return code, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

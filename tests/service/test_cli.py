@@ -11,20 +11,10 @@ import pytest
 import bnjax
 from benchmarks.workloads import network_path
 from bnjax_service import Client
-from bnjax_service.cli.main import main
 
 COMMAND = [sys.executable, "-m", "bnjax_service"]
 ODD_NAMES = """variable "=cmd()" { type discrete [2] { "\x1b[2J", ">=7.5" }; }
 probability ("=cmd()") { table 0.25 0.75; }"""
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        code = main(list(map(str, arguments)))
-        return code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_table_with_bars(run):

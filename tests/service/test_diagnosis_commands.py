@@ -7,23 +7,17 @@ import pyarrow.parquet as pq
 import pytest
 
 import bnjax
-from bnjax_service.cli.main import main
 
 CASES = [{"dysp": "yes", "xray": "no"}, {"dysp": "no", "tub": "yes", "either": "no"}, {}]
 CONTRADICTION = "these findings contradict each other: tub=yes, either=no"
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
+def run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = [json.dumps({"id": f"=p{row}", **case}) for row, case in enumerate(CASES)]
     (tmp_path / "cases.jsonl").write_text("\n".join(lines))
-
-    def run(line):
-        code = main(line.replace("BATCH", "--cases cases.jsonl --carry id").split())
-        return code, *capsys.readouterr()
-
-    return run
+    return lambda line: run(*line.replace("BATCH", "--cases cases.jsonl --carry id").split())
 
 
 def records(out):

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import termios
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import bnjax
-from bnjax_service.cli.main import main
 
 CASES = [
     {"smoke": "yes"},
@@ -28,15 +28,6 @@ CASES = [
 ]
 IDS = ["007", "=1+1", 'a, "b"\nc', "-5", "né"]
 STATUSES = ["ok", "ok", "impossible", "ok", "ok"]
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        code = main(list(map(str, arguments)))
-        return code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -323,3 +314,49 @@ def test_no_check(run, address):
     line = json.loads(out)
     assert (code, line["log_evidence"]) == (0, None)
     assert line["marginals"]["smoke"]["yes"] == pytest.approx(0.9 / 1.89)
+
+
+CARRIED = {
+    "stamp": (pa.array([10**18 + 1], pa.timestamp("ns")), "2001-09-09 01:46:40.000000001"),
+    "day": (pa.array([3_000_000], pa.date32()), "10183-09-21"),
+    "wait": (pa.array([5], pa.duration("ns")), "5 ns"),
+    "debt": (pa.array([Decimal("-1.50")]), "-1.50"),
+    "tiny": (pa.array(["-1e-05"]), "-1e-05"),
+    "narrow": (pa.array([0.1], pa.float32()), "0.1"),
+    "unknown": (pa.array([math.nan]), ""),
+    "raw": (pa.array([b"A17"]), "A17"),
+    "view": (pa.array(["a, b"], pa.string_view()), "a, b"),
+}
+
+
+def test_carried_columns_of_every_type_keep_their_values(run, address, tmp_path):
+    path = tmp_path / "typed.parquet"
+    pq.write_table(pa.table({name: cells for name, (cells, _) in CARRIED.items()}), path)
+    query = ["query", "asia", "--server", address, "--cases", path]
+    query += [f"--carry={name}" for name in CARRIED]
+    expected = {name: text for name, (_, text) in CARRIED.items()}
+    (row,) = csv.DictReader(run(*query, "--format=csv")[1].splitlines())
+    assert {name: row[name] for name in CARRIED} == expected
+    record = json.loads(run(*query, "--format=json")[1])
+    assert {name: record[name] for name in CARRIED} == expected | {"narrow": 0.1, "unknown": None}
+    assert f"stamp {expected['stamp']}, " in run(*query)[1]
+
+
+@pytest.mark.parametrize("command", ["query", "info", "draw"])
+def test_no_command_writes_over_its_model(run, tmp_path, command):
+    bnjax.example("asia").save(path := tmp_path / "model", format="bif")
+    code, _, err = run(command, path, "-o", path)
+    assert (code, "would replace" in err) == (1, True)
+    assert bnjax.load(path) == bnjax.example("asia")
+
+
+@pytest.mark.parametrize("option", ["--cases", "--query-file", "--server"])
+def test_an_empty_option_is_not_taken_for_none(run, option):
+    with pytest.raises(SystemExit, match="2"):
+        run("query", "asia", option, "")
+
+
+@pytest.mark.parametrize("suffix", ["tsv", "xlsx"])
+def test_a_table_for_people_is_not_saved_as_a_sheet(run, tmp_path, suffix):
+    code, _, err = run("query", "asia", "-o", tmp_path / f"out.{suffix}")
+    assert (code, f"cannot write {suffix}" in err, list(tmp_path.iterdir())) == (1, True, [])

@@ -10,8 +10,8 @@ import numpy as np
 from bnjax import InvalidQuery
 from bnjax_service.cli import options, output, sources
 from bnjax_service.cli.contradictions import ContradictionNotes
+from bnjax_service.cli.scoring import UNANSWERED
 
-_UNANSWERED = 3
 _CASES_AT_ONCE = 32
 
 
@@ -21,6 +21,7 @@ def draw(arguments: Namespace) -> int:
     folder = path if path and path.is_dir() else None
     if path and not folder and path.suffix.lower() not in ("", ".svg"):
         raise InvalidQuery(f"a picture is SVG, so name a .svg file or a folder, not {path}")
+    output.check_unread(path, arguments)
     with sources.answerer_of(arguments) as model:
         do, notes = (
             sources.settings(arguments.do, model.domain),
@@ -46,7 +47,7 @@ def draw(arguments: Namespace) -> int:
     if failures:
         cases = f" in {failures:,} of the cases" if arguments.cases else ""
         print(f"bnjax: the evidence is impossible{cases}", *notes.lines, sep="\n", file=sys.stderr)
-    return _UNANSWERED if failures else 0
+    return UNANSWERED if failures else 0
 
 
 def _picture(options: ArgumentParser) -> None:

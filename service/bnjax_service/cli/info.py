@@ -15,6 +15,7 @@ _Facts = dict[str, object]
 
 def info(arguments: Namespace) -> int:
     """print a model's variables and structure"""
+    output.check_unread(arguments.output, arguments)
     domain, graph = _structure(arguments)
     if arguments.variables is None and (arguments.given or arguments.against):
         raise InvalidQuery("--given and --against need some variables, from -q")

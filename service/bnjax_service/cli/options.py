@@ -33,7 +33,9 @@ def add_variables(options: ArgumentParser) -> None:
         metavar="VAR",
         help="a variable to ask about (default: all)",
     )
-    either.add_argument("--query-file", metavar="FILE", help="the variables, from a UAI query file")
+    either.add_argument(
+        "--query-file", type=_filled, metavar="FILE", help="the variables, from a UAI query file"
+    )
 
 
 def add_evidence(options: ArgumentParser) -> None:
@@ -46,7 +48,10 @@ def add_evidence(options: ArgumentParser) -> None:
     group = options.add_argument_group("a file of cases")
     repeated = partial(group.add_argument, action="append", default=[])
     group.add_argument(
-        "--cases", metavar="FILE", help="CSV, TSV, Netica, JSON Lines, Parquet or UAI evidence"
+        "--cases",
+        type=_filled,
+        metavar="FILE",
+        help="CSV, TSV, Netica, JSON Lines, Parquet or UAI evidence",
     )
     repeated("--carry", metavar="COLUMN", help="a column to copy to the output")
     repeated("--ignore", metavar="COLUMN", help="a column that is not evidence")
@@ -129,7 +134,10 @@ def add_output(options: ArgumentParser, formats: tuple[str, ...] = FORMATS) -> N
 def add_server(options: ArgumentParser) -> None:
     add = options.add_argument_group("server").add_argument
     add(
-        "--server", metavar="HOST:PORT", help="ask a running server, or several with commas between"
+        "--server",
+        type=_filled,
+        metavar="HOST:PORT",
+        help="ask a running server, or several with commas between",
     )
     add("--timeout", type=float, metavar="SECONDS", help="for each call")
     add("--tls", action="store_true", help="encrypt; the options below imply it")
@@ -149,6 +157,13 @@ def add_engine(options: ArgumentParser) -> None:
     group.add_argument(
         "--max-operations", type=float, metavar="COUNT", help="multiplications for one case"
     )
+
+
+def _filled(text: str) -> str:
+    """An unset shell variable must not pass for an option that was left out."""
+    if not text:
+        raise argparse.ArgumentTypeError("is empty")
+    return text
 
 
 def _count(text: str) -> int:

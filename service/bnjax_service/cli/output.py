@@ -27,6 +27,9 @@ _SUFFIXES = {
     ".ndjson": "json",
     ".csv": "csv",
     ".parquet": "parquet",
+    ".pq": "parquet",
+    # No command writes these, and a table for people must not pass for one.
+    **{f".{name}": name for name in ("tsv", "xls", "xlsx", "ods")},
 }
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LINES_AT_ONCE = 1000
@@ -39,6 +42,15 @@ def format_of(arguments: Namespace) -> str:
     if form not in arguments.formats:
         raise InvalidQuery(f"this command cannot write {form}; choose a format with --format")
     return form
+
+
+def check_unread(path: Path | None, arguments: Namespace) -> None:
+    """Refuse to write over a file that the command reads."""
+    for name in filter(None, map(vars(arguments).get, ("model", "cases", "query_file"))):
+        if path and path.is_file() and Path(name).is_file() and path.samefile(name):
+            raise InvalidQuery(
+                f"the answers would replace {name}, which is read; name another file"
+            )
 
 
 def printable(text: str) -> str:

@@ -6,11 +6,9 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 
-from bnjax import InvalidQuery
 from bnjax.formats.cases import CaseBatch
 from bnjax.model.approximation import EXACT_METHODS
 from bnjax.model.diagnoser import Diagnoser
@@ -23,7 +21,7 @@ from bnjax_service.cli.contradictions import ContradictionNotes
 from bnjax_service.cli.progress import progress_bar
 from bnjax_service.codec.statuses import ServerError
 
-_UNANSWERED = 3
+UNANSWERED = 3
 _NUMBERS_AT_ONCE = 1 << 23
 
 
@@ -35,7 +33,7 @@ def score(
 ) -> int:
     """Write what ``ask`` reports, which is ``width`` numbers a case, and return the exit code."""
     form, path = output.format_of(arguments), arguments.output
-    _check_output(arguments)
+    output.check_unread(path, arguments)
     parts = _parts(sources.batches_of(arguments, model), width)
     first = list(islice(parts, 2))
     is_numbered = sum(map(len, first)) > 1
@@ -67,18 +65,7 @@ def score(
         print(f"bnjax: {what} in {cases:,} of {count:,} cases{why}", file=sys.stderr)
     for line in notes.lines:
         print(line, file=sys.stderr)
-    return _UNANSWERED if failures else 0
-
-
-def _check_output(arguments: Namespace) -> None:
-    target = arguments.output
-    for name in filter(
-        None, (arguments.cases, getattr(arguments, "query_file", None), arguments.model)
-    ):
-        if target and target.is_file() and Path(name).is_file() and target.samefile(name):
-            raise InvalidQuery(
-                f"the answers would replace {name}, which is read; name another file"
-            )
+    return UNANSWERED if failures else 0
 
 
 def _parts(batches: Iterable[CaseBatch], width: int) -> Iterator[CaseBatch]:

@@ -14,6 +14,7 @@ from bnjax.formats.cases import CaseBatch
 from bnjax.model.approximation import EXACT_METHODS, METHODS, PROBLEMS
 from bnjax.model.names import quote
 from bnjax.model.results import Result
+from bnjax_service.cli.answers.carried import values_of
 from bnjax_service.cli.output import printable
 
 HOLE = "\0"  # JSON escapes it, so it is in no name.
@@ -84,7 +85,7 @@ class Report(ABC, Generic[_R_co]):
 
     def table(self) -> Iterator[str]:
         """Yield lines for a person to read."""
-        carried = {name: cells.to_pylist() for name, cells in self.batch.carried.items()}
+        carried = {name: values_of(cells) for name, cells in self.batch.carried.items()}
         diagnostics = self.result.diagnostics
         for row, status in enumerate(self.result.status):
             labels = [f"{name} {values[row]}" for name, values in carried.items()]

@@ -5,9 +5,9 @@ of indices into it, so one gather makes all the lines, with no Python code for a
 """
 
 import json
-import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from bnjax_service.cli.answers.carried import values_of
 from bnjax_service.cli.answers.report import HOLE, Cells, Named, Piece
 from bnjax_service.cli.output import csv_lines
 
 _TEXT = pa.large_string()
 # Carried text that needs no escaping, and that no spreadsheet takes for a formula.
-_PLAIN = r"^(\w[\w .:/@+-]*|-[0-9.]+)?$"
+_PLAIN = r"^(\w[\w .:/@+-]*|-[0-9.]+([eE][-+]?[0-9]+)?)?$"
 _Indices = NDArray[np.int32]
 
 
@@ -33,18 +34,12 @@ class Style(NamedTuple):
     values: Callable[[Iterable[Any]], Iterable[str]]
 
 
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _csv_cells(values: Iterable[Any]) -> Iterable[str]:
+    return csv_lines([] if v is None else [v if isinstance(v, Number) else str(v)] for v in values)
 
 
-JSON = Style("null", '"', lambda values: (json.dumps(_finite(v), default=str) for v in values))
-CSV = Style(
-    "", "", lambda values: csv_lines([v if isinstance(v, int | float) else str(v)] for v in values)
-)
+JSON = Style("null", '"', lambda values: (json.dumps(v, default=str) for v in values))
+CSV = Style("", "", _csv_cells)
 
 
 def lines_of(pieces: Sequence[Piece], rows: slice, style: Style) -> memoryview:
@@ -115,7 +110,7 @@ class _Pool:
             indices[is_plain] = self._add(quoted)
             is_left &= ~is_plain
         indices[is_left] = self.fragments(
-            list(self._style.values(cells.filter(is_left).to_pylist()))
+            list(self._style.values(values_of(cells.filter(is_left))))
         )
         return indices
 
