@@ -119,15 +119,17 @@ class Chains:
         return Launch(states, tally, draws[:samples], logs.ravel()[:samples])
 
 
+def run_cases(*arguments: Any, kept: int, replicates: int, is_native: bool) -> Any:
+    """Run the kernel over some cases, and sum each one's chains to replicates."""
+    over_cases = jax.vmap(partial(kernel.run, kept=kept), (None, None, 0))
+    run = partial(as_one_function, over_cases) if is_native else over_cases
+    states, sums, draws = run(*arguments)
+    return states, jax.vmap(partial(_fold, replicates))(sums), draws
+
+
 @lru_cache(maxsize=_MOST_EXECUTABLES)
 def _compile(tree: Any, specs: Any, kept: int, replicates: int, device: jax.Device) -> Any:
-    over_cases = jax.vmap(partial(kernel.run, kept=kept), (None, None, 0))
-    native = partial(as_one_function, over_cases) if device.platform == "cpu" else over_cases
-
-    def run(*arguments: Any) -> Any:
-        states, sums, draws = native(*arguments)
-        return states, jax.vmap(partial(_fold, replicates))(sums), draws
-
+    run = partial(run_cases, kept=kept, replicates=replicates, is_native=device.platform == "cpu")
     with jax.enable_x64(True), jax.default_device(device), jax.disable_jit(False):
         arguments = tree.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
         return jax.jit(run).lower(*arguments).compile(dict(profile_of(device).compiler_options))

@@ -5,12 +5,15 @@ import io
 import itertools
 import time
 import tracemalloc
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
 import bnjax
 from benchmarks.workloads import draw_cases
+from bnjax.approximate import chains
 from bnjax.executor import devices
 from bnjax.model.progress import watching
 from tests.networks import AB, COPY, binary, bnlearn, chain, mixed_cases, naive_bayes
@@ -155,6 +158,21 @@ def test_new_networks_and_evidence_need_no_new_kernel(compiles):
         for network in (naive_bayes(5), bnlearn("asia"), bnlearn("sachs")):
             bnjax.Engine(network).marginals(draw_cases(network, 3, 0), method=method)
     assert not compiles
+
+
+@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
+def test_the_gpu_form_of_the_kernel_lowers_for_cuda_and_agrees(method, monkeypatch):
+    def for_a_gpu(tree, specs, kept, replicates, device):
+        run = jax.jit(partial(chains.run_cases, kept=kept, replicates=replicates, is_native=False))
+        with jax.enable_x64(True):
+            arguments = tree.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
+            jax.export.export(run, platforms=["cuda"])(*arguments)
+        return run
+
+    ask = partial(bnjax.Engine(chain(4)).marginals, {"X3": "1"}, method=method, check=False)
+    native = ask(samples=2000).probabilities
+    monkeypatch.setattr(chains, "_compile", for_a_gpu)
+    np.testing.assert_allclose(ask(samples=2000).probabilities, native, atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
