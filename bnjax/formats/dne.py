@@ -26,6 +26,9 @@ _FIELDS = frozenset(
     | {"probs", "functable", "equation"}
 )
 _REAL = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?")
+_INDEX = re.compile(r"#([0-9]{1,9})\b")
+# Netica writes nothing before a comma for a state that has no name or title.
+_EMPTY_ENTRY = re.compile(rf"({STRING})|(?<=[(,])\s*+(?=,)", re.DOTALL)
 _PUNCTUATION = str.maketrans("(),", "   ")
 # What is left of 1 after taking away a row that already sums to it.
 _ROUNDING = 1e-14
@@ -84,21 +87,33 @@ def _read_node(name: str, fields: _Fields, draft: Draft) -> None:
 
 def _states(name: str, fields: _Fields) -> Sequence[str]:
     """Return a node's state names, or else what Netica shows in their place."""
-    if states := names_in(_text(fields, "states")):
+    states, titles, levels = (_entries(fields, key) for key in ("states", "statetitles", "levels"))
+    if states:
         return states
-    titles, levels = names_in(_text(fields, "statetitles")), names_in(_text(fields, "levels"))
     if _is_continuous(fields):
         if not levels:
             raise unsupported(name, "continuous")
         levels = [f"{low} to {high}" for low, high in pairwise(levels)]
-    if not levels and re.fullmatch("[0-9]{1,18}", count := _text(fields, "numstates")):
+    count = _text(fields, "numstates") or str(len(titles))
+    if not levels and re.fullmatch("[0-9]{1,18}", count):
         limits.check_domain(1, int(count))
         levels = [f"s{index}" for index in range(int(count))]
     are_titled = titles and all(titles) and len(set(titles)) == len(levels or titles)
     return titles if are_titled else levels
 
 
+def _entries(fields: _Fields, name: str) -> list[str]:
+    return names_in(_EMPTY_ENTRY.sub(lambda found: found[1] or '""', _text(fields, name)))
+
+
 def _probabilities(text: str, family: Family) -> NDArray[np.float64]:
+    def certain_row(index: re.Match[str]) -> str:
+        if (state := int(index[1])) >= family.width:
+            raise InvalidNetwork(f"{family.table} gives {index[0]}, which is not a state")
+        return f"({'0 ' * state}1{' 0' * (family.width - 1 - state)})"
+
+    if "#" in text:
+        text = _INDEX.sub(certain_row, text, count=family.rows)
     rows = bracketed_rows(text, family, may_omit_last=True)
     if rows.shape[1] < family.width:
         with np.errstate(all="ignore"):

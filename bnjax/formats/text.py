@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from bnjax.errors import Error
 
@@ -50,7 +50,10 @@ def text_of(path: FilePath, kind: type[Error], data: bytes | None = None) -> Ite
                 raise kind(f"is past the limit of {MAX_FILE_BYTES >> 20} MiB of text")
         if not whole.tell():
             raise kind("is empty")
-        decoded = UnicodeDammit(whole.getvalue(), user_encodings=["utf-8", "windows-1252"])
+        # XML that declares ISO-8859-1 is often UTF-8, and otherwise means Windows-1252.
+        declared = EncodingDetector.find_declared_encoding(content := whole.getvalue())
+        legacy = declared if declared and declared != "iso-8859-1" else "windows-1252"
+        decoded = UnicodeDammit(content, user_encodings=["utf-8", legacy, "windows-1252"])
         yield (decoded.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
 
 

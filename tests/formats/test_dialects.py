@@ -52,6 +52,8 @@ def test_hugin_states_with_no_labels(fields, states):
     [
         ("states = (u, v); functable = (v, u);", ("u", "v")),
         ("numstates = 2; functable = (#1, #0);", ("s0", "s1")),
+        ('statetitles = (, "a,, b"); functable = (#1, #0);', ("s0", "s1")),
+        ('statetitles = ("(, a", "b,, c"); probs = ((#1), (1, 0));', ("(, a", "b,, c")),
         ("discrete = TRUE; levels = (1, 0); functable = (0, 1);", ("1", "0")),
         ("discrete = FALSE; levels = (0, 5, 9); functable = (5, 0.5);", ("0 to 5", "5 to 9")),
         ("discrete = FALSE; levels = (9, 5, 0); functable = (0, 9);", ("9 to 5", "5 to 0")),
@@ -60,6 +62,24 @@ def test_hugin_states_with_no_labels(fields, states):
 def test_netica_functions_and_levels(fields, states):
     network = read(DNE[:-1] + f"node F {{ parents = (A); {fields} }}; }};")
     assert (network.states["F"], network.tables["F"].tolist()) == (states, [[0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding", "name"),
+    [
+        ("windows-1251", "cp1251", "высокий"),
+        ("Shift_JIS", "shift_jis", "高い"),
+        ("ISO-8859-2", "latin2", "duży"),
+        ("ISO-8859-1", "cp1252", "5 €"),
+        ("ISO-8859-1", "utf-8", "élevé"),
+        ("UTF-8", "cp1252", "élevé"),
+        ("unheard-of", "cp1252", "élevé"),
+    ],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(declared, encoding, name):
+    text = f'<?xml version="1.0" encoding="{declared}"?>' + XDSL[XDSL.index("<smile") :]
+    data = text.replace("high", name).encode(encoding)
+    assert load_bytes(data, "a.xdsl").states["B"] == ("low", name)
 
 
 def test_a_last_number_that_netica_leaves_out_can_be_exactly_zero():
@@ -97,6 +117,7 @@ def test_a_last_number_that_netica_leaves_out_can_be_exactly_zero():
         (DNE, "probs = (0.75)", "probs = (1.5)", "'A' sums to 1.5"),
         (DNE, "probs = (0.75)", "probs = (*, *)", "line 8: .*not a number"),
         (DNE, "probs = (0.75)", "functable = (maybe)", "line 8: .*'maybe', which is not a state"),
+        (DNE, "probs = (0.75)", "probs = (#2)", "line 8: .*#2, which is not a state"),
         (DNE, "node C", "height = 1 node C", "line 10: expected 'node' and a name"),
         (DSC, "node B", "stray node B", "line 4: expected 'node' or 'probability'"),
         (DNE, "A (chance)", "A (other)", "line 8: no 'define node'"),
