@@ -34,6 +34,7 @@ def test_tailored_plans_agree_with_enumeration(network, seed, data):
 
 @pytest.mark.parametrize("name", [*SUITE, *HARD, *OTHERS])
 def test_agrees_with_pyagrum_on_bnlearn_networks(name):
+    pytest.importorskip("pyagrum")
     network = bnlearn(name)
     cases = draw_cases(network, 2 if name in HARD else 8, seed=0)
     result = bnjax.Engine(network, memory_limit=4 << 30).marginals(cases)
