@@ -11,7 +11,7 @@ from bnjax.model.approximation import Problem
 Floats = NDArray[np.float64]
 
 # A state that few samples hit, or none, is as uncertain as this many more samples would make it.
-_UNSEEN_SAMPLES = 1.5
+_UNSEEN_SAMPLES = 2
 LEAST_EFFECTIVE_SAMPLES = 50
 _SHORT_BY_ERRORS = 4
 _ROUNDING = 1e-6
