@@ -12,9 +12,7 @@ from bnjax.model.domain import UNOBSERVED, Domain
 from bnjax.model.names import quote
 
 # Text that table readers turn into nulls by default.
-_READ_AS_NULL = frozenset(
-    ("None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A")
-)
+READ_AS_NULL = frozenset(("None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "<NA>", "#N/A"))
 
 
 class _Column(NamedTuple):
@@ -58,7 +56,7 @@ def _states_of(column: _Column, domain: Domain) -> Iterator[int]:
 
 def _check_nulls(column: _Column, domain: Domain, states: NDArray[np.signedinteger]) -> None:
     for state in domain.states[column.name]:
-        if state in _READ_AS_NULL and state not in column.values and (states < 0).any():
+        if state in READ_AS_NULL and state not in column.values and (states < 0).any():
             raise InvalidQuery(
                 f"column {quote(column.name)} has nulls, which may be its state {quote(state)} "
                 "read as missing. Read the file with keep_default_na=False and na_values=['']; "

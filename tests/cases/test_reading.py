@@ -187,6 +187,19 @@ def test_an_ignored_label_is_no_evidence_however_it_is_carried(read, name, conte
     assert (list(cases), cases.carried["PAIN"].to_pylist()) == ([{"Stage": "1"}], ["mild"])
 
 
+def test_a_state_that_pandas_made_null_is_not_silently_missing(read):
+    lossy = pd.read_csv(io.StringIO("Pain\nNone\nmild\n"))
+    with pytest.raises(bnjax.InvalidQuery, match="'Pain' has nulls, which may be its state 'None'"):
+        read("a.parquet", parquet(lossy))
+    cases = [{}, {"Pain": "mild"}]
+    assert list(read("a.parquet", parquet(lossy), missing="null")) == cases
+    assert list(read("a.parquet", parquet({"Pain": [None, "mild"]}))) == cases
+    listed = lossy.astype(pd.CategoricalDtype(["mild", "None"]))
+    assert list(read("a.parquet", parquet(listed))) == cases
+    late = pd.DataFrame({"Pain": [None, "mild", "None"]})
+    assert list(read("a.parquet", parquet(late, row_group_size=1))) == [*cases, {"Pain": "None"}]
+
+
 def test_a_title_may_be_wrapped_in_its_cell(read):
     text = 'May\nPain,"Patient\nnumber",Stage,Ion\nmild,7,1,\n'
     cases = read("wrapped.csv", text, carry="Patient number")

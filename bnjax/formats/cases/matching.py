@@ -54,6 +54,7 @@ class Matcher:
         self.domain = domain
         self.encoder = EvidenceEncoder(domain)
         self.carry, self.ignore = tuple(dict.fromkeys(carry)), tuple(ignore)
+        self.trusts_nulls = "null" in map(_folded, missing)
         self._missing = {_folded(mark) for mark in (*_MISSING, *missing)}
         self._variables = Spellings(domain.variables)
         self._titles = Spellings((*domain.variables, *carry, *ignore))

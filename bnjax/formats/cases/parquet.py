@@ -1,6 +1,7 @@
 """Parquet files, a page of each column at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,9 +9,11 @@ import pyarrow.parquet as pq
 from bnjax.errors import InvalidQuery
 from bnjax.formats.cases.batch import CaseBatch, rows_at_once
 from bnjax.formats.cases.layout import MAX_COLUMNS
-from bnjax.formats.cases.matching import Matcher
+from bnjax.formats.cases.matching import Column, Matcher
 from bnjax.formats.cases.source import MAX_ROW_BYTES, Source
 from bnjax.formats.cases.tables import TableReader
+from bnjax.model.frames import READ_AS_NULL, arrow_column
+from bnjax.model.names import quote
 
 _BLOCK_BYTES = 64 << 20
 
@@ -52,6 +55,37 @@ def _read(source: Source, matcher: Matcher) -> Iterator[CaseBatch]:
         pre_buffer=False,
     )
     rows = min(rows_at_once(matcher.domain), _BLOCK_BYTES // max(row_bytes, 1))
+    is_doubted = b"pandas" in (schema.metadata or {}) and not matcher.trusts_nulls
+    lost = _LostStates(used if is_doubted else {}, matcher)
     for batch in file.iter_batches(rows, columns=list(used), use_threads=False):
         table = pa.Table.from_batches([batch]).select(list(used))
         yield from reader.batches(table, lambda _: min((reader.rows + rows) / metadata.num_rows, 1))
+        lost.look_in(table)
+    lost.check()
+
+
+class _LostStates:
+    """Watches for a state such as ``None`` that pandas may have read as a null before saving."""
+
+    def __init__(self, columns: Mapping[str, Column], matcher: Matcher) -> None:
+        self._unseen = {
+            title: set(READ_AS_NULL.intersection(matcher.domain.states[column.variable]))
+            for title, column in columns.items()
+            if column.variable
+        }
+        self._with_nulls: set[str] = set()
+
+    def look_in(self, table: Any) -> None:
+        for title, states in self._unseen.items():
+            if states:
+                states.difference_update(arrow_column(title, table[title]).values)
+                self._with_nulls.update([title] if table[title].null_count else [])
+
+    def check(self) -> None:
+        for title, states in self._unseen.items():
+            if states and title in self._with_nulls:
+                raise InvalidQuery(
+                    f"column {quote(title)} has nulls, which may be its state {quote(min(states))} "
+                    "that pandas read as missing. Read the original with keep_default_na=False "
+                    "and na_values=['']; or, if they are all missing values, give --missing null"
+                )
