@@ -51,6 +51,8 @@ async def _serve(settings: Settings) -> None:
 
     from bnjax_service.server.lifecycle import serving
 
+    # Otherwise every lane's kernels wait in one queue, for XLA's own threads.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if settings.compile_cache:
         settings.compile_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         jax.config.update("jax_compilation_cache_dir", str(settings.compile_cache))
