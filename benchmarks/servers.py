@@ -20,6 +20,7 @@ class Running(NamedTuple):
     """A server that is ready."""
 
     address: str
+    probe_address: str | None
     process: psutil.Process
 
     def cpu_seconds(self) -> float:
@@ -50,7 +51,8 @@ def _running(command: Sequence[str]) -> Iterator[Running]:
             if ready is None:
                 sys.exit(f"{' '.join(command)} did not start")
             threading.Thread(target=log.read, daemon=True).start()  # A full pipe would block it.
-            yield Running(json.loads(ready)["address"], psutil.Process(process.pid))
+            at = json.loads(ready)
+            yield Running(at["address"], at.get("probe_address"), psutil.Process(process.pid))
         finally:
             process.terminate()
 

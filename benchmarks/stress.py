@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Coroutine, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from bnjax_service.v1 import inference_pb2 as pb
 
 _SECONDS = 600
 _DEADLINE = 10
+_KUBELET_TIMEOUT = 1
 _CALLERS = 32
 _RELOAD_SECONDS = 3
 # The limits are low enough that the caches fill and the queues overflow early in the run.
@@ -40,11 +42,11 @@ def stress(settings: parts.Settings, seconds: float = _SECONDS) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         traffic = Traffic(folder)
-        with bnjax_server(folder, settings.options | _LIMITS) as server:
+        with bnjax_server(folder, settings.options | _LIMITS | {"probe_port": 0}) as server:
             run = _Run(server, traffic, folder)
             capacity = uvloop.run(run.go(seconds))
 
-    sent = sum(number for (kind, _), number in run.outcomes.items() if kind != "health")
+    sent = sum(number for (kind, _), number in run.outcomes.items() if "health" not in kind)
     print(f"\nThe capacity was {capacity:,.0f} calls a second, from {_CALLERS} callers in turn.")
     print(f"Then {sent / seconds:,.0f} a second were sent for {seconds:g} s.")
     header("calls", *_OUTCOMES, "median, ms", "99%, ms")
@@ -78,7 +80,7 @@ class _Run:
             self.outcomes = Counter({k: n for k, n in self.outcomes.items() if k[1] == "wrong"})
             self.latencies.clear()
             async with asyncio.TaskGroup() as tasks:
-                chores = [tasks.create_task(self._probe()), tasks.create_task(self._change_files())]
+                chores = [tasks.create_task(chore) for chore in self._chores()]
                 start, sent = time.perf_counter(), 0
                 while (elapsed := time.perf_counter() - start) < seconds:
                     while sent < 2 * capacity * elapsed:
@@ -88,6 +90,12 @@ class _Run:
                 for chore in chores:
                     chore.cancel()
         return capacity
+
+    def _chores(self) -> Iterator[Coroutine[None, None, None]]:
+        yield self._probe("health, probe port", self._server.probe_address, _KUBELET_TIMEOUT)
+        yield self._probe("health, main port", self._server.address, _DEADLINE)
+        yield self._note_memory()
+        yield self._change_files()
 
     async def _capacity(self, seconds: float) -> float:
         end, done = time.perf_counter() + seconds, 0
@@ -131,18 +139,22 @@ class _Run:
         (piece,) = [data async for data in call(request.data, timeout=_DEADLINE)]
         return pb.QueryStreamResponse.FromString(piece).answer
 
-    async def _probe(self) -> None:
-        """Ask as the kubelet does, with its timeout of a second, and note the memory."""
-        stub: Any = health_pb2_grpc.HealthStub(self._channel)
+    async def _probe(self, kind: str, address: str | None, timeout: float) -> None:
+        async with grpc.aio.insecure_channel(str(address)) as channel:
+            stub: Any = health_pb2_grpc.HealthStub(channel)
+            while True:
+                start, is_ready = time.perf_counter(), False
+                with contextlib.suppress(grpc.RpcError):
+                    report = await stub.Check(health_pb2.HealthCheckRequest(), timeout=timeout)
+                    is_ready = report.status == report.SERVING
+                self.latencies[kind].append(time.perf_counter() - start)
+                self.outcomes[kind, "right" if is_ready else "wrong"] += 1
+                await asyncio.sleep(0.2)
+
+    async def _note_memory(self) -> None:
         while True:
-            start, is_ready = time.perf_counter(), False
-            with contextlib.suppress(grpc.RpcError):
-                report = await stub.Check(health_pb2.HealthCheckRequest(), timeout=1)
-                is_ready = report.status == report.SERVING
-            self.latencies["health"].append(time.perf_counter() - start)
-            self.outcomes["health", "right" if is_ready else "wrong"] += 1
             self.memory.append(self._server.process.memory_info().rss)
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.1)
 
     async def _change_files(self) -> None:
         """Overwrite each file in turn with its other version, and every fourth with half of it."""

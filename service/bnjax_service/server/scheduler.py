@@ -8,6 +8,8 @@ call that finds the server idle waits for nothing.
 import asyncio
 import contextlib
 import math
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -95,6 +97,11 @@ class Scheduler:
         return self._steady if work <= STEADY_WORK else self._long
 
     def _work(self, lane: Lane) -> None:
+        # Kernels give way to the event loop, which has to keep up even to refuse calls. Planners
+        # do not, since they would hold the GIL as they waited. Only Linux has this for a thread.
+        if lane in (self._steady, self._long) and sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                os.nice(10)
         with progress.watching(lambda done, total: None):  # Or a terminal would get bars.
             for jobs in lane.turns():
                 others = self._take_turn(lane, jobs) - 1
