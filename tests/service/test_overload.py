@@ -128,6 +128,7 @@ LIMITED = [
     (named("asia", [{}], task=pb.TASK_SAMPLE, count=1001), "1,001 samples a case"),
     (named("asia", [{}], method="importance", samples=1001), "limit is 1,000"),
     (named("asia", [{}], method="gibbs", samples=10, burn_in=5000), "limit is 1,000"),
+    (named("asia", [{}], method="gibbs", seconds=0.01, burn_in=10**9), "limit is 1,000"),
     (named("asia", [{}], method="importance", seconds=61), "limit is 60"),
     (named("asia", [{}] * 10, task=pb.TASK_JOINT), "use QueryStream"),
 ]

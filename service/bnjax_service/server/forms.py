@@ -21,6 +21,8 @@ from bnjax_service.v1 import inference_pb2 as pb
 
 MAX_COLUMNS = 1 << 28
 
+# An open-ended run takes about this many samples before it can stop.
+_FIRST_LOOK = 4096
 _MOST_FORMS = 128
 _LONGEST_KEPT = 1 << 16
 _REHEARSED = 8
@@ -103,8 +105,9 @@ def _limited(question: Question, settings: Settings) -> Question:
             given = given._replace(samples=most)
             question = question._replace(approximation=given)
         samples = max(samples, question.most_samples)
-        if (given.thin or given.burn_in) and not given.is_open_ended:
-            samples = max(samples, given.most_sweeps(question.repeats))
+        if given.thin or given.burn_in:
+            least = given._replace(samples=_FIRST_LOOK) if given.is_open_ended else given
+            samples = max(samples, least.most_sweeps(question.repeats))
     if samples > most:
         raise TooLarge(
             f"the query takes {samples:,} samples a case, and the server's limit is {most:,}"
