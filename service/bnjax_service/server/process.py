@@ -16,7 +16,7 @@ from bnjax_service.server import logs
 from bnjax_service.server.settings import Settings
 
 # A small query takes the GIL a dozen times, and by default waits 5 ms for it behind a planner.
-_SWITCH_SECONDS = 2e-5
+_SWITCH_SECONDS = 2e-4
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
