@@ -9,6 +9,7 @@ from benchmarks.breadth import breadth
 from benchmarks.diagnosis import diagnosis
 from benchmarks.formats import formats, noisy
 from benchmarks.honesty import honesty, wide
+from benchmarks.neighbours import neighbours
 from benchmarks.online import online
 from benchmarks.peers import PEERS
 from benchmarks.samplers import samplers
@@ -31,6 +32,7 @@ _PARTS = {
         honesty,
         wide,
         online,
+        neighbours,
         formats,
         noisy,
         scoring,

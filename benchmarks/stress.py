@@ -93,7 +93,7 @@ class _Run:
 
     def _chores(self) -> Iterator[Coroutine[None, None, None]]:
         yield self._probe("health, probe port", self._server.probe_address, _KUBELET_TIMEOUT)
-        yield self._probe("health, main port", self._server.address, _DEADLINE)
+        yield self._probe("health, main port", self._server.address, _KUBELET_TIMEOUT)
         yield self._note_memory()
         yield self._change_files()
 

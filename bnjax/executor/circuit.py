@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bnjax.executor.segments import Indices, ranges, runs, stable_order, starts_of
+from bnjax.model import effort
 
 ZERO, ONE = 0, 1
 TERM_BITS = 3
@@ -42,6 +43,7 @@ class Circuit:
 
         Nothing is added for an empty sum, a lone product with `ONE`, or a repeated sum.
         """
+        effort.breathe()
         if counts.max(initial=0) > MAX_TERMS:
             return self._add_long_sums(counts, left, right)
         values = np.zeros(len(counts), np.int32)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bnjax.executor.circuit import Circuit
 from bnjax.executor.segments import Indices, ranges, runs, stable_order, starts_of
+from bnjax.model import effort
 
 
 class Wave(NamedTuple):
@@ -76,6 +77,7 @@ def assign_rows(waves: list[Wave], rows: Indices, reserved: int, outputs: Indice
     free = np.empty(len(rows), np.int32)
     top, used = 0, reserved
     for wave, finished in zip(waves, _last_reads(waves, len(rows), outputs), strict=True):
+        effort.breathe()
         reused = min(top, len(wave.results))
         fresh = len(wave.results) - reused
         top -= reused

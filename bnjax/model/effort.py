@@ -1,7 +1,7 @@
 """Telling a scheduler what work is about to cost, so that it can move or stop the work."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -17,6 +17,7 @@ class Meter(Protocol):
 
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
+_rest: ContextVar[Callable[[], None] | None] = ContextVar("rest", default=None)
 
 
 @contextlib.contextmanager
@@ -39,3 +40,14 @@ def prepare() -> None:
     """Announce planning or compiling, before waiting for any lock that guards it."""
     if meter := _meter.get():
         meter.prepare()
+
+
+def rest_with(rest: Callable[[], None]) -> None:
+    """Have this thread call a function wherever it may `breathe`, from now on."""
+    _rest.set(rest)
+
+
+def breathe() -> None:
+    """Mark a point in long Python work where it may be paused, though never stopped."""
+    if rest := _rest.get():
+        rest()

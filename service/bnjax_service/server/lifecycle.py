@@ -13,12 +13,14 @@ import uvloop
 from grpc_reflection.v1alpha import reflection
 
 from bnjax.executor.devices import find_device, host_memory, usable_cores
+from bnjax.model import effort
 from bnjax.queries.engine import Engine
 from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import health, logs
 from bnjax_service.server.loading import Loader
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog
+from bnjax_service.server.pacing import Stint
 from bnjax_service.server.scheduler import Scheduler
 from bnjax_service.server.servicer import Servicer
 from bnjax_service.server.settings import Settings
@@ -73,7 +75,9 @@ async def serving(engines: Mapping[str, Engine], settings: Settings) -> AsyncIte
         addresses = Addresses(address, probe_address, metrics_address)
         logs.event("listening", "loading the models", **addresses._asdict())
 
-        workers = ThreadPoolExecutor(_LOADS_AT_ONCE, "bnjax-load")
+        workers = ThreadPoolExecutor(
+            _LOADS_AT_ONCE, "bnjax-load", lambda: effort.rest_with(Stint(scheduler.pace).rest)
+        )
         stack.callback(workers.shutdown, wait=False, cancel_futures=True)
         loader = Loader(settings, catalog, metrics)
         await asyncio.wrap_future(workers.submit(loader.start, engines))

@@ -21,6 +21,7 @@ from bnjax.model import effort, progress
 from bnjax_service.server.batching import Share, answer_together
 from bnjax_service.server.lanes import Job, Kind, Lane, Outcome, Step
 from bnjax_service.server.metrics import Metrics
+from bnjax_service.server.pacing import Pace, Stint
 from bnjax_service.server.settings import Settings
 from bnjax_service.server.turns import Cold, Heavy, Overdue, Turn
 
@@ -30,7 +31,10 @@ STEADY_WORK = 10**9
 # After a batch, the quick lane leaves the GIL to the loop for as long as gRPC takes over that many
 # calls. Otherwise it takes them a few at a time while the backlog waits in gRPC.
 _SECONDS_A_CALL = 2e-4
-_LONGEST_PAUSE = 3e-3
+_LONGEST_GATHERING = 3e-3
+# While the loop is slow, workers rest, and small calls are held up the least.
+_LONGEST_QUICK_REST = 0.015
+_REHEARSAL_SECONDS = 5
 
 _T = TypeVar("_T")
 
@@ -43,6 +47,7 @@ class Scheduler:
         self._settings, self._metrics = settings, metrics
         self._rehearsal: asyncio.Task[None] | None = None
         self._stirred: set[Lane] = set()
+        self.pace = Pace()
         cores = max(settings.threads, 2)
         kinds = [
             Kind("quick", QUICK_WORK, False, 1, 1),  # Mostly Python, so more threads gain nothing.
@@ -102,11 +107,15 @@ class Scheduler:
         if lane in (self._steady, self._long) and sys.platform == "linux":
             with contextlib.suppress(OSError):
                 os.nice(10)
+        stint = Stint(self.pace, _LONGEST_QUICK_REST) if lane is self._quick else Stint(self.pace)
+        effort.rest_with(stint.rest)
         with progress.watching(lambda done, total: None):  # Or a terminal would get bars.
             for jobs in lane.turns():
+                stint.begin()
                 others = self._take_turn(lane, jobs) - 1
+                stint.rest()
                 if others > 0 and lane is self._quick:
-                    time.sleep(min(others * _SECONDS_A_CALL, _LONGEST_PAUSE))
+                    time.sleep(min(others * _SECONDS_A_CALL, _LONGEST_GATHERING))
 
     def _take_turn(self, lane: Lane, jobs: list[Job]) -> int:
         """Run some jobs, and return how many were in the largest batch."""
@@ -184,21 +193,23 @@ class Scheduler:
 
         async def rehearse() -> None:
             with contextlib.suppress(Exception):  # The calls themselves report any error.
-                await self.run(partial(answer_together, shares))
+                await asyncio.wait_for(
+                    self.run(partial(answer_together, shares)), _REHEARSAL_SECONDS
+                )
 
         is_exact = shares[0].form.question.approximation is None
         if is_exact and (self._rehearsal is None or self._rehearsal.done()):
             self._rehearsal = self._loop.create_task(rehearse())
 
     def _deliver(self, jobs: Sequence[Job], results: Sequence[object]) -> None:
-        self._tell_loop(_settle, [job.future for job in jobs], results)
+        self._tell_loop(self._settle, [job.future for job in jobs], results, time.perf_counter())
+
+    def _settle(self, futures: Sequence[Outcome], results: Sequence[object], at: float) -> None:
+        self.pace.heard(at)
+        for future, result in zip(futures, results, strict=True):
+            if not future.done():
+                future.set_result([result])
 
     def _tell_loop(self, function: Callable[..., None], *arguments: object) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has ended, and its calls with it.
             self._loop.call_soon_threadsafe(function, *arguments)
-
-
-def _settle(futures: Sequence[Outcome], results: Sequence[object]) -> None:
-    for future, result in zip(futures, results, strict=True):
-        if not future.done():
-            future.set_result([result])
