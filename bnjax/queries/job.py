@@ -9,6 +9,7 @@ import numpy as np
 from bnjax.errors import TooLarge
 from bnjax.executor.segments import Indices
 from bnjax.executor.solver import Solver
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.questions import Answer, Question, Task
@@ -66,6 +67,7 @@ class Job:
 
     def cost(self, cases: Cases) -> int:
         """Return a quick, high estimate of one case's multiplications in a plan for these cases."""
+        effort.prepare()
         return estimate_cost(self.router.tailored(self.question, cases, self.targets))
 
     def _solve(self, cases: Cases, rows: Indices | None) -> Answer:
@@ -97,6 +99,7 @@ class Job:
         """Withdraw, in place, the findings that are d-separated from the targets."""
         structure = self.router.structure
         for rows in by_pattern(cases):
+            effort.spend(0)
             first = cases.take(rows[:1])
             given = set((first.states[0] >= 0).nonzero()[0].tolist())
             informed = [variable for variable in first.weights if first.is_weighted(variable)[0]]

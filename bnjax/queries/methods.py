@@ -47,7 +47,6 @@ def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
     answer = job.empty_answer(cases, np.dtype(np.float64))
     for rows in by_pattern(cases):
         alike, found = cases.take(rows), None
-        effort.prepare()
         if exact.cost(alike) <= most:
             with contextlib.suppress(TooLarge):
                 found = _as_approximate(question, exact.answer(alike, rows))

@@ -32,6 +32,8 @@ def test_an_open_ended_run_stops_at_the_sample_limit(start, engine):
     server = start({"asia": engine}, max_samples=200_000)
     (result,) = server.stub.Query(named("asia", [{}], method="rejection", seconds=500)).results
     assert 100_000 < result.diagnostics.samples <= 200_000
+    request = named("asia", [{}], method="gibbs", seconds=500, thin=10)
+    assert server.stub.Query(request).results[0].diagnostics.samples == 20_000
 
 
 @pytest.mark.parametrize("method", ["exact", "auto"])

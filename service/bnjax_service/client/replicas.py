@@ -127,7 +127,7 @@ class Replicas:
                     continue
             elif code in _INTERRUPTED or isinstance(error, Overloaded):
                 failures += 1
-                rounds, is_mid_round = divmod(failures, len(self._targets))
+                rounds, is_mid_round = divmod(failures, self.count())
                 if is_mid_round or (rounds <= self._retries and call.pause(_pause(error, rounds))):
                     continue
             raise error

@@ -17,6 +17,7 @@ _MOST_CASES_TO_SHARE = 64
 # Where "auto" turns to sampling it has to prepare, and that splits a batch.
 _SHARED_METHODS = (*EXACT_METHODS, "auto")
 # Writing a byte of a reply takes as long as this many multiplications.
+_WEIGHT_WORK = 80
 _REPLY_BYTE_WORK = 10
 
 
@@ -69,6 +70,9 @@ def answer_together(shares: Sequence[Share]) -> list[object]:
 
 def _joined(batches: list[Cases]) -> Cases:
     states = np.concatenate([batch.states for batch in batches])
+    # Every row gets weights for each variable that any of the calls weighs.
+    widths = {v: given.shape[1] for batch in batches for v, given in batch.weights.items()}
+    effort.spend(len(states) * sum(widths.values()) * _WEIGHT_WORK)
     weights, start = {}, 0
     for batch in batches:
         for variable, given in batch.weights.items():

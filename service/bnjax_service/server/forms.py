@@ -4,10 +4,12 @@ import contextlib
 import threading
 import time
 from collections import OrderedDict
+from typing import NamedTuple
 
 import numpy as np
 
 from bnjax.errors import Error, TooLarge
+from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.questions import Question, Task
@@ -26,6 +28,7 @@ _FIRST_LOOK = 4096
 _MOST_FORMS = 128
 _LONGEST_KEPT = 1 << 16
 _REHEARSED = 8
+_REHEARSAL_WORK = 10**8
 _REHEARSAL_SECONDS = 1
 
 
@@ -83,13 +86,27 @@ class Forms:
                 for key, form in older._recent.items()
                 if form.question.approximation is None and form.question.repeats == 1
             ]
-        end = time.monotonic() + _REHEARSAL_SECONDS
+        meter = _Brief(time.monotonic() + _REHEARSAL_SECONDS)
         shape, dtype = (1, len(self.engine.variables)), self.engine.encoder.dtype
         for header, is_packed in reversed(recent[-_REHEARSED:]):
-            if time.monotonic() < end:
-                with contextlib.suppress(Error):  # The variables may have changed.
-                    form = self.of(pb.QueryRequest.FromString(header), is_packed)
-                    self.engine.answer(form.question, Cases(np.full(shape, UNOBSERVED, dtype)))
+            # The variables may have changed, or the question be cheap only with its evidence.
+            with contextlib.suppress(Error, TimeoutError), effort.metered(meter):
+                form = self.of(pb.QueryRequest.FromString(header), is_packed)
+                meter.spend(form.answer_bytes)
+                self.engine.answer(form.question, Cases(np.full(shape, UNOBSERVED, dtype)))
+
+
+class _Brief(NamedTuple):
+    """An `effort.Meter` that stops work which is long, or comes after some time."""
+
+    end: float
+
+    def spend(self, products: int) -> None:
+        if products > _REHEARSAL_WORK or time.monotonic() > self.end:
+            raise TimeoutError
+
+    def prepare(self) -> None:
+        self.spend(0)
 
 
 def _limited(question: Question, settings: Settings) -> Question:
@@ -108,6 +125,10 @@ def _limited(question: Question, settings: Settings) -> Question:
         if given.thin or given.burn_in:
             least = given._replace(samples=_FIRST_LOOK) if given.is_open_ended else given
             samples = max(samples, least.most_sweeps(question.repeats))
+            if given.is_open_ended:
+                room = (most - given._replace(samples=0).most_sweeps()) // (given.thin or 1)
+                capped = given._replace(samples=min(given.most_samples, max(room, 1)))
+                question = question._replace(approximation=capped)
     if samples > most:
         raise TooLarge(
             f"the query takes {samples:,} samples a case, and the server's limit is {most:,}"

@@ -58,6 +58,7 @@ def _strictly(kind: type[_M], data: bytes) -> _M:
 def _merge(request: Message, data: memoryview, most_cases: int) -> None:
     """Parse a run at a time. In one go, it would hold the GIL and take memory past any limit."""
     for run, number, content in runs(data, _RUN_BYTES):
+        effort.spend(0)
         field = request.DESCRIPTOR.fields_by_number.get(number)
         part = field and getattr(request, field.name)
         if isinstance(part, Message) and content:

@@ -7,7 +7,7 @@ the inference, and never on the event loop.
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -108,11 +108,10 @@ class Servicer:
         call.hold(len(data))
         return self._scheduler.run(start, _REQUEST_BYTE_WORK * len(data))
 
-    async def _query_stream(
-        self, call: Call, requests: AsyncIterator[bytes], context: _Context
-    ) -> None:
+    async def _query_stream(self, call: Call, _: object, context: _Context) -> None:
         earlier = 0
-        async for data in requests:
+        # gRPC's own iterator would keep the last request while it waits for the next.
+        while isinstance(data := await context.read(), bytes):
             earlier += await self._stream_query(call, data, earlier, context)
             del data  # An idle stream is to hold nothing.
             call.release(is_over=False)
