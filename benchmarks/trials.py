@@ -42,7 +42,7 @@ _REPEATS = 5
 _SHARED_CASES = 20
 _PEER_MEMORY = 12 << 30
 _BATCH_SECONDS = 0.1
-_TAILORING_SECONDS = 3
+_TAILORING_SECONDS = 6
 _BATCH_NUMBERS = 1 << 24
 
 
@@ -111,6 +111,7 @@ def time_first_answer(name: str, options: Options) -> list[float]:
         cache = {
             "JAX_COMPILATION_CACHE_DIR": folder,
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+            "TF_CPP_MIN_LOG_LEVEL": "3",  # jaxlib 0.10.1 logs a false alarm at each cache hit.
         }
         start = partial(subprocess.check_call, env=os.environ | cache)
         return [timed(start, [sys.executable, "-c", code])[0] for _ in range(2)]
@@ -131,9 +132,9 @@ def time_one_target(name: str, options: Options) -> list[float]:
     network = bnjax.load(network_path(name))
     engine, times = bnjax.Engine(network, **options), []
     for work in (Work("marginals", 1), Work("alike", 1)):
-        warm_until = time.perf_counter() + _TAILORING_SECONDS
+        cases, warm_until = work.cases(network, 4096, 0), time.perf_counter() + _TAILORING_SECONDS
         while time.perf_counter() < warm_until:
-            engine.marginals(work.cases(network, 4096, seed=0), work.variables(network))
+            engine.marginals(cases, work.variables(network))
         times.append(_time_batch(engine, network, work).seconds)
     return times
 
