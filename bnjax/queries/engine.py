@@ -40,7 +40,7 @@ _MOST_ROUTERS = 64
 
 
 class Engine(Diagnoser):
-    """Answers queries about a model, exactly. Safe to share between threads.
+    """Answers queries about a model. Safe to share between threads.
 
     Args:
         network: The model.
