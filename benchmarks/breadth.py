@@ -1,10 +1,12 @@
 """Every feature through every interface, on networks that nothing was tuned to."""
 
 import contextlib
+import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +22,9 @@ from bnjax_service import Client
 from bnjax_service.v1 import inference_pb2 as pb
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 
-_INTERFACES = ("array", "dicts", "frame", "gRPC packed", "gRPC by name", "command line")
+_INTERFACES = ("array", "dicts", "frame", "gRPC packed", "gRPC by name", "one case", "command (s)")
 _SAMPLES = 10_000
+_SECONDS = 0.2
 _SAMPLED_SHARE = 128
 # Each network, with the cases in a batch. The last has ten times the variables of any in the suite,
 # and its P(e) is so small that every case is run again in the arithmetic that cannot underflow.
@@ -41,7 +44,6 @@ class Feature(NamedTuple):
 
 _FEATURES = {
     "marginals": Feature(),
-    "float32": Feature(dtype="float32"),
     "likelihoods": Feature(findings="likelihoods"),
     "sets": Feature(findings="sets"),
     "P(e)": Feature("log_evidence", "evidence"),
@@ -54,9 +56,8 @@ _FEATURES = {
         method: Feature(options={"method": method, "samples": _SAMPLES})
         for method in ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
     },
+    "float32": Feature(dtype="float32"),
 }
-# A process takes seconds to start, so the command line is timed once for each kind of output.
-_AS_COMMANDS = [_FEATURES[title] for title in ("marginals", "MPE", "10 draws", "importance")]
 
 
 def breadth(settings: Settings) -> None:
@@ -64,20 +65,19 @@ def breadth(settings: Settings) -> None:
     print("\nMilliseconds a case; for the command line, seconds for the whole process and batch.")
     for name, count in _INPUTS.items():
         header(f"{name}, {count:,} cases", *_INTERFACES)
-        for title, cells in isolated(_time_network, name, count, settings.options).items():
-            row(title, *(figure(cells[i]) if i in cells else "" for i in _INTERFACES))
+        isolated(_time_network, name, count, settings.options)
 
 
-def _time_network(name: str, count: int, options: trials.Options) -> dict[str, dict[str, float]]:
+def _time_network(name: str, count: int, options: trials.Options) -> None:
     network = polytree(10_000, seed=1) if name == "polytree" else bnjax.load(network_path(name))
-    engines = {t: bnjax.Engine(network, dtype=t, **options) for t in ("float64", "float32")}
     with tempfile.TemporaryDirectory() as folder:
         network.save(model := Path(folder, "model.bif"))
-        with _served(model, options) as (remote, stub):
-            return {
-                title: _time_feature(feature, count, engines[feature.dtype], remote, stub, model)
-                for title, feature in _FEATURES.items()
-            }
+        for dtype, features in groupby(_FEATURES.items(), lambda named: named[1].dtype):
+            engine = bnjax.Engine(network, dtype=dtype, **options)
+            with _served(model, {**options, "dtype": dtype}) as (remote, stub):
+                for title, feature in features:
+                    cells = _time_feature(feature, count, engine, remote, stub, model)
+                    row(title, *(figure(cells[i]) if i in cells else "" for i in _INTERFACES))
 
 
 @contextlib.contextmanager
@@ -111,19 +111,26 @@ def _time_feature(
         return lambda: getattr(answerer, feature.query)(evidence=evidence, **keywords)
 
     calls = {form: asking(engine, evidence) for form, evidence in forms.items()}
-    if feature.dtype == "float64":
-        request = _request(feature, named, variables)
-        calls["gRPC packed"] = asking(remote, forms.get("array", named))
-        calls["gRPC by name"] = lambda: stub.Query(request)
+    request = _request(feature, named, variables)
+    calls["gRPC packed"] = asking(remote, forms.get("array", named))
+    calls["gRPC by name"] = lambda: stub.Query(request)
     cells = {form: 1000 * _best_seconds(call) / count for form, call in calls.items()}
-    if feature in _AS_COMMANDS:
-        cells["command line"] = _time_command(feature, forms["frame"], variables, model)
+    cells["one case"] = 1000 * _best_seconds(asking(engine, named[0]))
+    cells["command (s)"] = _time_command(feature, _saved(forms, model.parent), variables, model)
     return cells
 
 
 def _best_seconds(call: Callable[[], Any]) -> float:
-    """The first call may plan and compile."""
-    return min(trials.timed(lambda _: call(), None)[0] for _ in range(2))
+    """The first call may plan and compile. A sampler's refusal takes as long as its answer."""
+
+    def attempt(_: None) -> None:
+        with contextlib.suppress(bnjax.Unreliable):
+            call()
+
+    times = [trials.timed(attempt, None)[0] for _ in range(2)]
+    while sum(times[1:]) < _SECONDS:
+        times.append(trials.timed(attempt, None)[0])
+    return min(times)
 
 
 def _findings(network: bnjax.Network, cases: States, kind: str) -> Any:
@@ -156,8 +163,21 @@ def _request(feature: Feature, cases: list[dict[str, Any]], variables: list[str]
     return request
 
 
-def _time_command(feature: Feature, frame: Any, variables: list[str], model: Path) -> float:
-    frame.to_csv(cases := model.with_name("cases.csv"), index=False)
+def _saved(forms: Mapping[str, Any], folder: Path) -> Path:
+    """Write cases as CSV or, if they have sets or likelihoods, as JSON Lines."""
+    if "frame" in forms:
+        forms["frame"].to_csv(path := folder / "cases.csv", index=False)
+        return path
+
+    def written(finding: Any) -> object:
+        return list(finding) if isinstance(finding, set) else {"likelihood": finding.weights}
+
+    lines = (f"{json.dumps(case, default=written)}\n" for case in forms["dicts"])
+    (path := folder / "cases.jsonl").write_text("".join(lines))
+    return path
+
+
+def _time_command(feature: Feature, cases: Path, variables: list[str], model: Path) -> float:
     is_sample = feature.task == "sample"
     flags = {"cases": cases, "output": model.with_name("out.csv"), "dtype": feature.dtype}
     flags |= {} if is_sample else {"task": feature.task}

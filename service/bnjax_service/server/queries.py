@@ -1,8 +1,9 @@
 """A query's way through the server: message, evidence arrays, engine, bytes. All of it blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from bnjax.errors import InvalidQuery, TooLarge
 from bnjax.model.questions import Answer
@@ -16,13 +17,18 @@ from bnjax_service.v1 import inference_pb2 as pb
 
 _PIECE_BYTES = 1 << 20
 _PIECES_A_TURN = 16
-_BLOCK_BYTES = 16 << 20
+# A core idles for some milliseconds at each block. Larger ones get fresh pages every time.
+_BLOCK_BYTES = 32 << 20
 _MOST_ROWS = 1 << 32
 # An answer is held as numbers, as a message and by gRPC.
 _COPIES = 3
 
-# Some serialised `QueryStreamResponse` messages, and those that are still to be made.
-Pieces = tuple[list[bytes], Iterator[bytes]]
+
+class Pieces(NamedTuple):
+    """Serialised `QueryStreamResponse` messages to send, and any that a worker is yet to make."""
+
+    messages: Iterable[bytes]
+    rest: Iterator[bytes] | None
 
 
 class PendingQuery:
@@ -39,10 +45,10 @@ class PendingQuery:
             raise InvalidQuery("first_case puts a case past row 2^32")
         self._cases = read_cases(model, request, self._first_row)
         self.count = self._cases.size
-        is_packed = request.HasField("packed_cases")
+        self._is_packed = request.HasField("packed_cases")
         for field in ("cases", "packed_cases", "first_case"):
             request.ClearField(field)
-        self._form = model.forms.of(request, is_packed)
+        self._form = model.forms.of(request, self._is_packed)
 
     def whole(self, call: Call) -> Share:
         """Return the work that gives the whole answer, as a serialised `QueryResponse`."""
@@ -63,7 +69,8 @@ class PendingQuery:
         case_bytes = self._form.encoder.case_bytes
         block = _cases_in(_BLOCK_BYTES, case_bytes)
         answers = min(self.count, block) * self._form.answer_bytes
-        messages = min(self.count * case_bytes, _PIECES_A_TURN * _PIECE_BYTES)
+        pieces = 1 if self._is_packed else _PIECES_A_TURN
+        messages = min(self.count * case_bytes, pieces * _PIECE_BYTES)
         call.hold(self.count * self._cases.case_bytes + 2 * (answers + messages))
         for first in range(0, max(self.count, 1), block):
             cases = self._cases.take(slice(first, first + block))
@@ -79,7 +86,9 @@ class PendingQuery:
         return reply.SerializeToString()
 
     def _first_pieces(self, place: int, answer: Answer) -> Pieces:
-        return next_pieces(self._pieces(place, answer))
+        messages = self._pieces(place, answer)
+        # Packing is a mere copy, and costs the least just before gRPC's own, in the same cache.
+        return Pieces(messages, None) if self._is_packed else next_pieces(messages)
 
     def _pieces(self, place: int, answer: Answer) -> Iterator[bytes]:
         form = self._form
@@ -95,13 +104,9 @@ class PendingQuery:
 
 
 def next_pieces(rest: Iterator[bytes]) -> Pieces:
-    """Make a turn's worth of messages. A turn that is not full is the last."""
-    return list(islice(rest, _PIECES_A_TURN)), rest
-
-
-def is_last(messages: list[bytes]) -> bool:
-    """Return whether a turn's messages end their block."""
-    return len(messages) < _PIECES_A_TURN
+    """Make a turn's worth of messages."""
+    messages = list(islice(rest, _PIECES_A_TURN))
+    return Pieces(messages, rest if len(messages) == _PIECES_A_TURN else None)
 
 
 def _cases_in(size: int, case_bytes: int) -> int:

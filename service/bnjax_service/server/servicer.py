@@ -7,7 +7,7 @@ the inference, and never on the event loop.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ from bnjax_service.server.calls import SMALL_BYTES, Call, Ledger
 from bnjax_service.server.methods import SERVICE_NAME, UNARY, Handler
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog
-from bnjax_service.server.queries import PendingQuery, is_last, next_pieces
+from bnjax_service.server.queries import PendingQuery, next_pieces
 from bnjax_service.server.reading import parse
 from bnjax_service.server.scheduler import STEADY_WORK, Scheduler
 from bnjax_service.server.settings import Settings
@@ -126,13 +126,20 @@ class Servicer:
             count, blocks = query.count, query.blocks(call)
             return next(blocks)
 
-        messages, rest = await self._unary(pb.QueryStreamRequest, first_block, call, data)
-        while True:
-            for message in messages:
-                await context.write(message)
-            if not is_last(messages):
-                messages, rest = await run(partial(next_pieces, rest), STEADY_WORK, is_owed=True)
-            elif block := next(blocks, None):
-                messages, rest = await run(block, is_owed=True)
-            else:
-                return count
+        async def following(rest: Iterator[bytes] | None) -> Any:
+            if rest is not None:
+                return await run(partial(next_pieces, rest), STEADY_WORK, is_owed=True)
+            return (block := next(blocks, None)) and await run(block, is_owed=True)
+
+        pieces = await self._unary(pb.QueryStreamRequest, first_block, call, data)
+        while pieces:
+            # The next ones are worked out while these travel.
+            ahead = asyncio.create_task(following(pieces.rest))
+            try:
+                for message in pieces.messages:
+                    await context.write(message)
+                pieces = await ahead
+            finally:
+                if not ahead.cancel() and not ahead.cancelled():
+                    ahead.exception()  # Otherwise asyncio would log it, with any evidence in it.
+        return count
