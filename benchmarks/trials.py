@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import bnjax
+from benchmarks.metering import products_of
 from benchmarks.peers import PEERS, SAMPLES
 from benchmarks.servers import bnjax_server
 from benchmarks.workloads import (
@@ -30,7 +31,6 @@ from benchmarks.workloads import (
     network_path,
     polytree,
 )
-from bnjax.model import effort
 from bnjax.model.answerer import Answerer
 from bnjax.model.diagnoser import Diagnoser
 from bnjax_service import Client
@@ -142,21 +142,9 @@ def time_one_target(name: str, options: Options) -> list[float]:
 def time_products(name: str, options: Options) -> tuple[int, float]:
     """Return the products that the general program makes for a case, and a case's seconds."""
     network = bnjax.load(network_path(name))
-    engine, spent = bnjax.Engine(network, **options), _Spending()
+    engine = bnjax.Engine(network, **options)
     seconds = _time_batch(engine, network, ALL_MARGINALS).seconds
-    with effort.metered(spent):
-        engine.marginals(ALL_MARGINALS.cases(network, 128, seed=0))
-    return spent.products // 128, seconds
-
-
-class _Spending:
-    products = 0
-
-    def spend(self, products: int) -> None:
-        self.products += products
-
-    def prepare(self) -> None:
-        """Planning is not counted."""
+    return products_of(engine.marginals, ALL_MARGINALS.cases(network, 128, seed=0)) // 128, seconds
 
 
 def measure_bandwidth(size: int) -> float:

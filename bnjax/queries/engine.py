@@ -140,7 +140,8 @@ class Engine(Diagnoser):
         if logs.max(initial=-1) > -1e-6 and self.graph is not None and not cases.weights:
             logs[logs > 0] = 0
             if question.task is not Task.MAP:
-                logs[cases.states.max(axis=1) < 0] = 0
+                (near,) = (logs[:, 0] > -1e-6).nonzero()
+                logs[near[cases.states[near].max(axis=1) < 0]] = 0
         return answer
 
     def _intervened(self, question: Question, cases: Cases, first_row: int) -> tuple[Router, Cases]:

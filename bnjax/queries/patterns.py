@@ -44,6 +44,11 @@ class Pattern(NamedTuple):
             targets = tuple(sorted(targets))
         return Pattern(self.task, targets, observed.tobytes(), fixed, all_evidence)
 
+    @property
+    def is_alike(self) -> bool:
+        """Whether every case gives the states of the same variables, and some are not asked for."""
+        return bool(self.fixed) and self.observed == self.fixed
+
     def query(self) -> Query:
         """Return the query that the pattern stands for."""
         observed, fixed = (

@@ -2,7 +2,8 @@
 
 A *general* plan takes any evidence with no new planning or compiling. A *tailored* plan prunes
 and restricts the tables for one query: it runs faster, but takes up to seconds to build. So a
-query gets its own plan once the general one has spent about that long on it.
+query gets its own plan once the general one has spent about that long on it, or at once if it is
+among the first few that are sure to gain.
 """
 
 import math
@@ -40,6 +41,8 @@ _DRAW_WORK_PER_VARIABLE = 300
 
 # Past this cost a general plan is slow to build, and the first few local queries do without.
 _DEAR_PLAN = 5 * 10**6
+# So many cases that observe the very same variables are no accident, and more will follow.
+_ALIKE_CASES = 256
 _EARLY_PLANS = 8
 # A joint or a constrained order can make a general plan this many times dearer than usual.
 _BLOWUP = 16
@@ -75,7 +78,7 @@ class Router:
         self._build_work = _BUILD_WORK + _BUILD_WORK_PER_VARIABLE * len(structure.sizes)
         self._costs: dict[int, int] = {}
         self._spent: dict[int, int] = {}
-        self._early_plans = 0
+        self._early: set[int] = set()
         self._building = threading.Lock()
 
     def choose(self, question: Question, cases: Cases, targets: tuple[int, ...]) -> Solver:
@@ -99,7 +102,9 @@ class Router:
         if not is_allowed:
             return self._solver(tailored, device)
         order = [general, tailored]
-        if tailored != general and self._prefers_tailored(general, tailored, cost, work, device):
+        if tailored != general and self._prefers_tailored(
+            general, tailored, cases.size, work, device
+        ):
             order.reverse()
         try:
             return self._solver(order[0], device)
@@ -124,8 +129,9 @@ class Router:
         return self._cost(self.general(task, targets))
 
     def _prefers_tailored(
-        self, general: Pattern, tailored: Pattern, cost: int, work: int, device: jax.Device
+        self, general: Pattern, tailored: Pattern, count: int, work: int, device: jax.Device
     ) -> bool:
+        cost, key = self._cost(general), hash(tailored)
         if cost > _DEAR_PLAN and cost > _BLOWUP * self._cost(self.general(Task.MARGINALS, ())):
             return True
         if general.task.gives_states:
@@ -133,18 +139,25 @@ class Router:
             return cost * _LONE_CASE_SLOWDOWN >= self._build_work
         if len(self._spent) >= _MOST_PATTERNS:
             self._spent.clear()
-        self._spent[hash(tailored)] = spent = self._spent.get(hash(tailored), 0) + work
+        self._spent[key] = spent = self._spent.get(key, 0) + work
         if self._building.locked() and self._cached(general, device):
             return bool(self._cached(tailored, device))  # Rather than wait for another's plan.
         if spent >= self._build_work or self._cached(tailored, device):
             return True
-        if cost < _DEAR_PLAN or self._early_plans >= _EARLY_PLANS or self._cached(general, device):
-            return False
-        is_local = 2 * len(build_einsum(self.structure, tailored.query()).operands) <= len(
-            self.structure.axes
-        )
-        self._early_plans += is_local
-        return is_local
+        if len(self._early) < _EARLY_PLANS and (
+            (count >= _ALIKE_CASES and tailored.is_alike)
+            or (
+                cost >= _DEAR_PLAN
+                and not self._cached(general, device)
+                and self._is_local(tailored)
+            )
+        ):
+            self._early.add(key)
+        return key in self._early
+
+    def _is_local(self, tailored: Pattern) -> bool:
+        operands = build_einsum(self.structure, tailored.query()).operands
+        return 2 * len(operands) <= len(self.structure.axes)
 
     def _cost(self, general: Pattern) -> int:
         if (cost := self._costs.get(key := hash(general))) is None:

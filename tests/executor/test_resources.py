@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bnjax
+from benchmarks.metering import products_of
 from benchmarks.workloads import draw_cases
 from bnjax.executor import devices, launcher
 from bnjax.executor.memory import MemoryBudget
@@ -32,6 +33,20 @@ def test_tailored_plans_share_programs_and_stay_within_the_memory_limit(compiles
         engine.marginals({f"G{k % 4}_{k // 4 % 4}": "1"}, [f"G{k // 16}_0"])
         assert 0 < engine.memory_used <= 1 << 20
     assert len(compiles) <= 8
+
+
+def test_a_batch_that_observes_alike_gets_its_own_plan_at_once_but_only_a_few_do():
+    network = bnlearn("alarm")
+    engine, full = bnjax.Engine(network, device="cpu"), draw_cases(network, 256, 0, observed=1)
+    general = products_of(engine.marginals, draw_cases(network, 256, 0), ["BP"])
+    spent = []
+    for observed in range(1, 13):
+        cases = np.where(np.arange(full.shape[1]) < observed, full, -1)
+        spent.append(products_of(engine.marginals, cases, ["BP"]))
+        expected = engine.marginals(cases)["BP"]
+        np.testing.assert_allclose(engine.marginals(cases, ["BP"])["BP"], expected, rtol=1e-12)
+    assert max(spent[:8]) < general / 2
+    assert spent[8:] == [general] * 4
 
 
 @pytest.mark.parametrize("name", ["asia", "hepar2", "insurance", "pigs"])
