@@ -25,6 +25,7 @@ _LAUNCH_DRAWS = 3 << 21
 # Within a launch a chain's sums are float32, and this many samples leave them digits to spare.
 _MOST_SAMPLES_A_CHAIN = 1 << 10
 _MOST_KEPT = 1 << 20
+_MOST_COPIED_BYTES = 1 << 19
 
 
 class Shape(NamedTuple):
@@ -84,7 +85,7 @@ class Chains:
         states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
         case = Case(known, _padded(findings.logs), keys, states)
         with jax.enable_x64(True):
-            self._script, self._case = jax.device_put((script, case), model.device)
+            self._script, self._case = jax.tree.map(partial(_placed, model.device), (script, case))
         leaves, tree = jax.tree.flatten((self._script, self._order, self._case))
         specs = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         self._run = _compile(tree, specs, most * bool(recorded), shape.replicates, model.device)
@@ -143,6 +144,12 @@ def _fold(replicates: int, sums: Sums) -> Sums:
         sum(jnp.split(array * scales, len(scales) // replicates, axis=-1)) for array in sums[:2]
     )
     return Sums(columns, weights, (sums.squares * scales**2).sum(), peak)
+
+
+def _placed(device: jax.Device, array: Any) -> Any:
+    """On a CPU, a launch copies a small array in less time than it takes to place it."""
+    is_copied = device.platform == "cpu" and array.nbytes <= _MOST_COPIED_BYTES
+    return array if is_copied else jax.device_put(array, device)
 
 
 def _padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:

@@ -25,7 +25,7 @@ _FLOOR = -750.0
 
 
 def loopy(request: Request) -> Estimate:
-    """Answer some cases, or one if it is for a joint."""
+    """Answer one case."""
     if request.task is Task.JOINT:
         beliefs, log_evidence, rounds, problems = _joint(request)
     else:
@@ -64,28 +64,24 @@ def _joint(request: Request) -> tuple[Floats, Floats, Any, Any]:
 def _propagate(request: Request, findings: Findings) -> tuple[Floats, Floats, Any, Any]:
     model, settings = request.model, request.settings
     graph = model.factor_graph
-    weights = findings.as_weights(model.layout)
+    (weights,) = findings.as_weights(model.layout)
     damping = np.float64(DAMPING if settings.damping is None else settings.damping)
     most = _ROUNDS + _ROUNDS_A_VARIABLE * len(model.layout.sizes)
     step = max(_LAUNCH_WORK // len(graph.link_slots), 1)
-    count = len(weights)
-    state: Any = (
-        np.zeros((count, len(graph.slot_edges))),
-        np.zeros(count, int),
-        np.zeros(count, bool),
-    )
+    state: Any = (np.zeros(len(graph.slot_edges)), np.int64(0), np.False_)
     with jax.enable_x64(True), jax.disable_jit(False):
         for limit in range(step, most + step, step):
-            state, beliefs, logs = _over_cases(graph, weights, state, damping, min(limit, most))
+            state, beliefs, logs = _run(graph, weights, state, damping, min(limit, most))
             request.report(limit / most)
-            if np.asarray(state[2]).all():
+            if state[2]:
                 break
     logs = np.asarray(logs) + findings.log_scales + model.structure.log_scale
-    problems = np.where(np.asarray(state[2]), Problem.NONE, Problem.NOT_CONVERGED)
+    problems = np.array([Problem.NONE if state[2] else Problem.NOT_CONVERGED])
     problems[~(logs > -np.inf)] = Problem.NO_WEIGHT
-    return np.asarray(beliefs), logs, np.asarray(state[1]), problems
+    return np.asarray(beliefs)[None], logs, np.asarray(state[1])[None], problems
 
 
+@jax.jit
 def _run(
     graph: FactorGraph, weights: Array, state: Any, damping: Array, limit: Array
 ) -> tuple[Any, Array, Array]:
@@ -113,9 +109,6 @@ def _run(
     log_evidence = totals.sum() + _log_sums(entries, graph.entry_tables, tables).sum()
     log_evidence -= _log_sums(state[0] + to_tables, graph.slot_edges, edges).sum()
     return state, jnp.exp(columns - totals[graph.column_variables]), log_evidence
-
-
-_over_cases = jax.jit(jax.vmap(_run, (None, 0, 0, None, None)))
 
 
 def _products(own: Array, factors: Array, owners: Array) -> tuple[Array, Array]:

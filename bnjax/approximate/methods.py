@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -29,9 +29,9 @@ from bnjax.model.progress import Watcher, progress_of
 from bnjax.model.questions import Answer, Question, Task
 
 _FORWARD = ("rejection", "likelihood_weighting")
-# Cases that are each this little work run together, and a lone one is repeated to fill the tile.
-_TILE = 16
-_TILED_DRAWS, _TILED_ENTRIES, _TILED_COLUMNS = 1 << 17, 1 << 10, 1 << 10
+# Cases that are each this little work run together, unless too few are left to fill a tile.
+_TILE, _FEWEST_TILED = 16, 6
+_TILED_DRAWS, _TILED_COLUMNS = 1 << 17, 1 << 10
 # Below this many effective samples for each, a proposal does worse than a chain that mixes.
 _GOOD_EFFICIENCY = 0.05
 
@@ -47,9 +47,8 @@ def approximate(
         )
     dtype = cases.states.dtype if question.task.gives_states else np.dtype(np.float64)
     answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
-    tile = _tile(model, question)
     with progress_of(question.method) as watcher:
-        for first in range(0, cases.size, tile):
+        for first, tile in _tiles(model, question, cases.size):
             own = np.arange(first, min(first + tile, cases.size))
             findings = Findings.of(cases.take(np.resize(own, tile)), model.layout)
             report = _Reporter(watcher, first, len(own), cases.size)
@@ -72,17 +71,20 @@ class _Reporter:
         self.watcher(self.done + self.count * min(share, 1), self.total)
 
 
-def _tile(model: Model, question: Question) -> int:
-    """Return how many cases to run together. It must not depend on the batch."""
-    settings, structure = question.approximation, model.structure
+def _tiles(model: Model, question: Question, count: int) -> Iterator[tuple[int, int]]:
+    """Yield the first case and the width of each run. No answer depends on the width."""
+    settings = question.approximation
     assert settings is not None
-    if question.task is not Task.MARGINALS or settings.is_open_ended:
-        return 1
-    if question.method == "loopy":
-        return _TILE if model.entries <= _TILED_ENTRIES else 1
-    is_little = settings.most_samples * len(structure.sizes) <= _TILED_DRAWS
-    is_little &= len(model.layout.states) <= _TILED_COLUMNS
-    return _TILE if question.method in _FORWARD and is_little else 1
+    is_little = (
+        question.method in _FORWARD
+        and question.task is Task.MARGINALS
+        and not settings.is_open_ended
+        and settings.most_samples * len(model.structure.sizes) <= _TILED_DRAWS
+        and len(model.layout.states) <= _TILED_COLUMNS
+    )
+    tiled = range(0, count - _FEWEST_TILED + 1 if is_little else 0, _TILE)
+    yield from ((first, _TILE) for first in tiled)
+    yield from ((first, 1) for first in range(len(tiled) * _TILE, count))
 
 
 def _request(

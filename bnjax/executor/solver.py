@@ -167,13 +167,17 @@ def _ladder(plan: Plan, structure: Structure, dtype: np.dtype[np.floating]) -> l
     return ladder
 
 
-def _scaled(cases: Cases) -> tuple[Cases, NDArray[np.float64]]:
+def _scaled(cases: Cases) -> tuple[Cases, NDArray[np.float64] | None]:
     """Return cases whose weights are at most 1, and the logarithm of what each was divided by."""
-    weights, log_scales = {}, np.zeros((cases.size, 1))
-    for variable, given in cases.weights.items():
-        largest = np.asfortranarray(given).max(axis=1, keepdims=True)  # Short rows are slow.
-        largest[largest == 0] = 1
-        with np.errstate(under="ignore"):
-            weights[variable] = given / largest
-        log_scales += np.log(largest)
-    return cases._replace(weights=weights), log_scales
+    stacked, starts = cases.stacked_weights()
+    largest = np.maximum.reduceat(stacked, starts)
+    largest[largest == 0] = 1
+    if (largest == 1).all():
+        return cases, None
+    ends = np.append(starts[1:], len(stacked))
+    with np.errstate(under="ignore"):
+        stacked /= largest.repeat(ends - starts, axis=0)
+    spans = zip(cases.weights, starts.tolist(), ends.tolist(), strict=True)
+    weights = {variable: stacked[start:end].T for variable, start, end in spans}
+    # Unlike `sum`, this adds in the same order whatever the number of cases.
+    return cases._replace(weights=weights), np.log(largest).cumsum(axis=0)[-1:].T

@@ -41,6 +41,12 @@ class Cases(NamedTuple):
             return np.zeros(self.size, bool)
         return np.asarray((self.weights[variable] != 1).any(axis=1))
 
+    def stacked_weights(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """Return a copy of all the weights (states, cases), and the row where each begin."""
+        parts = [weights.T for weights in self.weights.values()]
+        ends = np.cumsum([0, *map(len, parts)])
+        return np.concatenate(parts, out=np.empty((ends[-1], self.size))), ends[:-1]
+
     def take(self, rows: Rows) -> "Cases":
         """Return some of the cases. An array of rows gives copies."""
         weights = {variable: weights[rows] for variable, weights in self.weights.items()}

@@ -72,14 +72,20 @@ def _is_pandas(evidence: object) -> bool:
 def _from_pandas(frame: Any) -> tuple[int, Iterator[_Column]]:
     def encode(name: object, cells: Any) -> _Column:
         if cells.dtype == "category":
-            return _Column(str(name), cells.cat.codes.to_numpy(), list(cells.cat.categories.array))
+            return _Column(str(name), cells.codes, _listed(cells.categories.array))
         try:
             codes, values = cells.factorize()
         except (TypeError, NotImplementedError):
             raise _not_names(name) from None
-        return _Column(str(name), codes, list(values.array))
+        return _Column(str(name), codes, _listed(values))
 
-    return len(frame), (encode(name, cells) for name, cells in frame.items())
+    return len(frame), (encode(name, cells.array) for name, cells in frame.items())
+
+
+def _listed(values: Any) -> list[Any]:
+    """Text comes quickest as a list, but a float32 that became a float would name no state."""
+    listed: list[Any] = values.tolist()
+    return listed if all(type(value) is str for value in listed) else list(values)
 
 
 def _from_arrow(source: Any) -> tuple[int, Iterator[_Column]]:

@@ -34,14 +34,14 @@ class Pattern(NamedTuple):
         else:
             observed = _down_columns(np.maximum, states, -1) >= 0
             fixed = (_down_columns(np.minimum, states, 0) >= 0).tobytes() if len(states) else b""
-        for variable, weights in cases.weights.items():
-            observed[variable] |= (weights != 1).any()
         fixed = fixed if 1 in fixed else b""
         if self.task is not Task.JOINT:
             if len(targets) == len(self.targets) and not self.observed:
                 # Every variable has a finding anyway, and no evidence can be skipped.
                 return self._replace(fixed=fixed)
             targets = tuple(sorted(targets))
+        for variable, weights in cases.weights.items():
+            observed[variable] = observed[variable] or (weights != 1).any()
         return Pattern(self.task, targets, observed.tobytes(), fixed, all_evidence)
 
     @property

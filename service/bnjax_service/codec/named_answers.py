@@ -5,8 +5,9 @@ serialised messages merge when they are joined, so answers are put together from
 serialised once for each model.
 """
 
+import struct
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -22,12 +23,18 @@ from bnjax_service.codec.wire import Chunks, chunks_of, field_header, nested
 from bnjax_service.v1 import inference_pb2 as pb
 
 _RESULTS = pb.QueryResponse.RESULTS_FIELD_NUMBER
+_ASSIGNMENTS = pb.CaseResult.ASSIGNMENTS_FIELD_NUMBER
 # Each of these pieces ends with its value.
-_STATUS = pb.CaseResult(status=pb.STATUS_OK).SerializeToString()
+_STATUSES = {
+    status: pb.CaseResult(status=status).SerializeToString() for status in pb.Status.values()
+}
+_STATUS = _STATUSES[pb.STATUS_OK]
+_LOG_PROBABILITY = pb.Assignment(log_probability=1).SerializeToString()
 _LOG_EVIDENCE = pb.CaseResult(log_evidence=0).SerializeToString()
 _OVERHEAD = 16
 _LARGEST_KEPT = 1 << 14
 _DIAGNOSTICS_BYTES = 200
+_ENTRIES_AT_ONCE = 1 << 14
 
 
 def named_encoder(question: Question, pieces: Pieces) -> Encoder:
@@ -179,27 +186,32 @@ class AssignmentEncoder(Encoder):
         return list(range(0, max(self._question.columns, 1), step))
 
     def encode(self, answer: Answer, columns: slice) -> Chunks:
-        width, is_ranked = len(self._offsets), self._question.task is Task.MAP
-        results = []
-        for values, logs, status in zip(
-            answer.values[:, columns],
-            answer.logs.tolist(),
-            statuses_of(self._question, answer).tolist(),
-            strict=True,
-        ):
-            states = values.reshape(-1, width)
-            entries = self._entries[states[states[:, 0] >= 0] + self._offsets].tolist()
-            parts = [
-                pb.CaseResult(
-                    status=status,
-                    log_evidence=None if is_ranked else logs[0],
-                    diagnostics=_diagnostics(self._question, logs),
-                ).SerializeToString()
-            ]
-            for rank, assignment in enumerate(entries, start=columns.start // width):
-                if is_ranked:
-                    assignment.append(pb.Assignment(log_probability=logs[rank]).SerializeToString())
-                parts.append(nested(pb.CaseResult.ASSIGNMENTS_FIELD_NUMBER, b"".join(assignment)))
+        question, values, width = self._question, answer.values[:, columns], len(self._offsets)
+        is_ranked, first_rank = question.task is Task.MAP, columns.start // width
+        assignments, results = self._assignments(values.reshape(-1, width)), []
+        ranks = range(first_rank, first_rank + values.shape[1] // width)
+        statuses = statuses_of(question, answer).tolist()
+        for logs, status in zip(answer.logs.tolist(), statuses, strict=True):
+            parts = [_STATUSES[status], b"" if is_ranked else _ending_in(_LOG_EVIDENCE, logs[0])]
+            if diagnostics := _diagnostics(question, logs):
+                parts.append(pb.CaseResult(diagnostics=diagnostics).SerializeToString())
+            for rank, states in zip(ranks, assignments, strict=False):
+                if states:
+                    log = _ending_in(_LOG_PROBABILITY, logs[rank]) if is_ranked else b""
+                    parts.append(nested(_ASSIGNMENTS, states + log))
             results.append(nested(_RESULTS, b"".join(parts)))
-        method = pb.QueryResponse(method=method_of(self._question, answer)).SerializeToString()
+        method = pb.QueryResponse(method=method_of(question, answer)).SerializeToString()
         return [*results, method]
+
+    def _assignments(self, states: NDArray[np.integer]) -> Iterator[bytes | None]:
+        """Yield the entries for each row of state indices, or None if it is blank."""
+        step = max(_ENTRIES_AT_ONCE // states.shape[1], 1)
+        for block in (states[first : first + step] for first in range(0, len(states), step)):
+            rows = zip(
+                self._entries[block + self._offsets].tolist(), block[:, 0].tolist(), strict=True
+            )
+            yield from (b"".join(entries) if state >= 0 else None for entries, state in rows)
+
+
+def _ending_in(piece: bytes, number: float) -> bytes:
+    return piece[: -FLOAT.itemsize] + struct.pack("<d", number)

@@ -19,6 +19,8 @@ from bnjax_service.v1 import inference_pb2 as pb
 
 FLOAT = np.dtype("<f8")
 
+_CHECKED_BYTES = 1 << 24
+
 
 def pack_cases(cases: Cases, domain: Domain, packed: pb.PackedCases) -> None:
     """Write cases into a message."""
@@ -39,29 +41,32 @@ def unpack_cases(packed: pb.PackedCases, model: Answerer, first_row: int) -> Cas
             f"variables need {shape[0] * shape[1]} integers of 1, 2, 4 or 8 bytes each"
         )
     cases = model.encoder.encode(np.frombuffer(data, f"<i{widths[0]}").reshape(shape), first_row)
+    if not packed.weights:
+        return cases
     weights = {}
     for name in sorted(packed.weights):
-        variable = domain.position(name)
-        is_observed = cases.states[:, variable] >= 0
-        weights[variable] = _weights(
-            name, packed.weights[name], domain.sizes[variable], is_observed
-        )
-    return cases._replace(weights=weights)
+        data, size = packed.weights[name], domain.sizes[variable := domain.position(name)]
+        if len(data) != (needed := FLOAT.itemsize * size * cases.size):
+            raise InvalidQuery(f"the weights of {quote(name)} have {len(data)} bytes, not {needed}")
+        weights[variable] = np.ndarray((cases.size, size), FLOAT, data)
+    cases = cases._replace(weights=weights)
+    step = max(_CHECKED_BYTES // cases.case_bytes, 1)
+    for first in range(0, cases.size, step):
+        _check_weights(cases.take(slice(first, first + step)), domain)
+    return cases
 
 
-def _weights(
-    name: str, data: bytes, size: int, is_observed: NDArray[np.bool_]
-) -> NDArray[np.float64]:
-    if len(data) != (needed := FLOAT.itemsize * size * len(is_observed)):
-        raise InvalidQuery(f"the weights of {quote(name)} have {len(data)} bytes, not {needed}")
-    weights = np.frombuffer(data, FLOAT).reshape(-1, size)
-    if not ((weights >= 0) & (weights < np.inf)).all():
-        raise InvalidQuery(f"the weights of {quote(name)} must be finite and not negative")
-    if (weights[is_observed] != 1).any():
-        raise InvalidQuery(
-            f"a case that gives the state of {quote(name)} must give it weights of 1"
-        )
-    return weights
+def _check_weights(cases: Cases, domain: Domain) -> None:
+    stacked, starts = cases.stacked_weights()
+    owners = np.repeat(list(cases.weights), np.diff(starts, append=len(stacked)))
+    is_observed = cases.states.T[owners] >= 0
+    faults = {
+        "the weights of {} must be finite and not negative": ~((stacked >= 0) & (stacked < np.inf)),
+        "a case that gives the state of {} must give it weights of 1": is_observed & (stacked != 1),
+    }
+    for message, is_wrong in faults.items():
+        for variable in owners[is_wrong.any(axis=1)]:
+            raise InvalidQuery(message.format(quote(domain.variables[variable])))
 
 
 def statuses_of(question: Question, answer: Answer) -> NDArray[np.uint8]:

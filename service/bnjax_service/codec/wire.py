@@ -1,6 +1,7 @@
 """Nesting and cutting serialised messages, which protobuf's own API would have to parse."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ _CHUNK_BYTES = 4 << 20
 _WIDTHS = {1: 8, 5: 4}
 
 
+@lru_cache(maxsize=1 << 12)
 def field_header(number: int, length: int) -> bytes:
     """Return the bytes that precede a nested message of some length, in a field below 16."""
     header = bytearray([number << 3 | _LENGTH_DELIMITED])
