@@ -45,17 +45,17 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-# LLVM unrolls loops of under 32 lanes and then leaves them scalar, so those widths only pay
-# where they put more cores to work.
+# Tiles of under 32 lanes pay only where they put more cores to work. At its highest level, LLVM
+# would unroll more loops: see `rows.kept_as_a_loop`.
 CPU = Profile(
     in_blocks=False,
     lanes=(1, 32, 64),
     narrow_tiles=4,
     shared_lanes=(1, 8, 16, 32),
-    roomy_bytes=24 << 20,
+    roomy_bytes=8 << 20,
     launch_bytes=1 << 20,
     threads=usable_cores(),
-    compiler_options=(("xla_cpu_prefer_vector_width", 512),),
+    compiler_options=(("xla_cpu_prefer_vector_width", 512), ("xla_backend_optimization_level", 2)),
 )
 # The threads overlap the kernel with copying its answers. CUDA graphs halve a launch's cost.
 GPU = Profile(

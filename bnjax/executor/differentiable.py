@@ -45,7 +45,7 @@ class _Passes:
         return tuple(part.reshape(-1, *part.shape[2:])[:count] for part in results)
 
     def _lanes(self, cases: int) -> int:
-        room = min(self.profile.roomy_bytes * 16, self.memory) // _ROW_BYTES
+        room = min(self.profile.roomy_bytes * 48, self.memory) // _ROW_BYTES
         widths = [n for n in self.profile.lanes if n * len(self.program.initial) <= room] or [1]
         return next((n for n in widths if n * self.profile.narrow_tiles >= cases), widths[-1])
 

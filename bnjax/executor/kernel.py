@@ -16,7 +16,7 @@ from jax import lax
 from bnjax.executor.circuit import MAX_TERMS, TERM_BITS
 from bnjax.executor.program import BLOCK_LINES, FIRST_INPUT_ROW, Ratios, Tables, Trace
 from bnjax.executor.ranks import rank_walks
-from bnjax.executor.rows import as_one_function, gather, read, write, write_from
+from bnjax.executor.rows import as_one_function, gather, kept_as_a_loop, read, write, write_from
 from bnjax.executor.semirings import Number, Semiring
 from bnjax.executor.tracing import trace_back
 
@@ -135,13 +135,14 @@ def interpret(workspace: Number, tables: Tables, semiring: Semiring, maximises: 
         maximise = None
         if maximises and isinstance(tables.outputs, Trace):
             maximise = rows[:, None] >= tables.outputs.first_row
-        return semiring.sum_products(list(zip(factors[::2], factors[1::2], strict=True)), maximise)
+        sums = semiring.sum_products(list(zip(factors[::2], factors[1::2], strict=True)), maximise)
+        return kept_as_a_loop(sums, count)
 
     def step(_: jax.Array, machine: _Machine) -> _Machine:
         # Results wait a turn before they are stored. A sum that was stored at once would be
         # fused with the store, and LLVM would not vectorise it, for fear of overlap.
         workspace, line, rows, results = machine
-        workspace = write(workspace, rows, results)
+        workspace = write(workspace, rows, kept_as_a_loop(results, 0) if block == 1 else results)
         head = lax.dynamic_index_in_dim(tables.code, line, keepdims=False)
         rows = head >> TERM_BITS
         if block > 1:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
@@ -11,6 +12,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from bnjax.executor.semirings import Number
 
 _T = TypeVar("_T")
+# By the number of lanes. A wider loop is too long to unroll, and a narrower one would lose by it.
+_BOUNDS = {16: 3, 32: 1}
 
 
 def as_one_function(function: Callable[..., _T], *arguments: object) -> _T:
@@ -22,6 +25,22 @@ def as_one_function(function: Callable[..., _T], *arguments: object) -> _T:
     result = jax.jit(function)(*arguments)
     tagged: _T = set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
     return tagged
+
+
+def kept_as_a_loop(row: Number, terms: int) -> Number:
+    """Return a row as it is, but with enough work that LLVM does not unroll the loop that makes it.
+
+    XLA vectorises only loops, so a sum of few ``terms`` would be left scalar. Each bound adds as
+    much to the loop as half a term, and then takes one vector instruction.
+    """
+
+    def bounded(part: jax.Array) -> jax.Array:
+        lowest = np.iinfo(part.dtype).min // 2 if part.dtype.kind == "i" else -1
+        for turn in range(_BOUNDS.get(part.shape[-1], 0) - max(2 * terms - 1, 0)):
+            part = jnp.where(part > lowest - turn, part, lowest - turn)
+        return part
+
+    return tuple(map(bounded, row))
 
 
 def gather(array: jax.Array, rows: jax.Array) -> jax.Array:
