@@ -59,6 +59,7 @@ class Solver:
         self._runner = Runner(program, device, budget)
         self.bytes = self._runner.bytes
         self.operations = plan.operations
+        self.products = plan.slices * program.products
         self.cutset = [(variable, einsum.sizes[variable]) for variable in plan.cutset]
         self._dtype = dtype
         self._ladder = _ladder(plan, structure, dtype) if structure.is_bounded else []

@@ -36,6 +36,7 @@ _CALL_WORK = 10**5
 _BUILD_WORK = 10**10
 _BUILD_WORK_PER_VARIABLE = 5 * 10**6
 _WORTH_A_GPU = 3 * 10**7
+_FAR_LESS = 10
 _LONE_CASE_SLOWDOWN = 5
 _DRAW_WORK_PER_VARIABLE = 300
 
@@ -100,16 +101,16 @@ class Router:
             return s
         tailored = general.tailored_to(cases, targets, question.check)
         if not is_allowed:
-            return self._solver(tailored, device)
+            return self._placed(tailored, device, cases.size)
         order = [general, tailored]
         if tailored != general and self._prefers_tailored(
             general, tailored, cases.size, work, device
         ):
             order.reverse()
         try:
-            return self._solver(order[0], device)
+            return self._placed(order[0], device, cases.size)
         except TooLarge:
-            return self._solver(order[1], device)
+            return self._placed(order[1], device, cases.size)
 
     def tailored(self, question: Question, cases: Cases, targets: tuple[int, ...]) -> Einsum:
         """Return the einsum of the batch's own plan."""
@@ -171,6 +172,14 @@ class Router:
         """Return a pattern's solver, or the reason that it has none, if either is known."""
         known: Solver | str | None = self.setup.budget.get((self.name, pattern, device))
         return known
+
+    def _placed(self, pattern: Pattern, device: jax.Device, count: int) -> Solver:
+        """Return a solver, but not on a GPU if zeros have left far less work than was estimated."""
+        solver, other = self._solver(pattern, device), self.setup.device_for_little_work
+        if device == other or pattern.task is Task.SAMPLE:
+            return solver
+        work = solver.products * max(count, _LONE_CASE_SLOWDOWN)
+        return self._solver(pattern, other) if work * _FAR_LESS < _WORTH_A_GPU else solver
 
     def _solver(self, pattern: Pattern, device: jax.Device) -> Solver:
         if (solver := self._cached(pattern, device)) is None:

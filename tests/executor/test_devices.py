@@ -47,16 +47,35 @@ def observe():
         seen[name] = {"shared": both, "pinned": one, "same": np.array_equal(found, expected)}
     seen["bytes"] = [shared.memory_used, pinned.memory_used]
     shared.clear_caches()
-    return seen | {"cleared": shared.memory_used}
+    return seen | {"cleared": shared.memory_used} | observe_an_accelerator()
 
 
-def test_a_large_batch_uses_every_device_unless_one_is_given():
+def observe_an_accelerator():
+    """The second device stands in for a GPU. Most of water's dense plan is zeros."""
+    network, seen = bnlearn("water"), {}
+    with mock.patch("bnjax.queries.engine.find_devices", return_value=jax.devices()[1:]):
+        engine = bnjax.Engine(network)
+    for name, count in {"sparse case": 1, "sparse batch": 64}.items():
+        seen[name] = launches_and_answer(engine.marginals, draw_cases(network, count, 0))[0]
+    return seen
+
+
+@pytest.fixture(scope="module")
+def seen():
     output = subprocess.check_output(
         [sys.executable, "-m", "tests.executor.test_devices"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"},
     )
-    seen = json.loads(output)
+    return json.loads(output)
+
+
+def test_little_work_stays_off_the_accelerator_even_if_its_estimate_is_high(seen):
+    assert seen["sparse case"] == [1, 0]
+    assert seen["sparse batch"][0] == 0 < seen["sparse batch"][1]
+
+
+def test_a_large_batch_uses_every_device_unless_one_is_given(seen):
     assert seen["single"] == [1, 0]
     for query in ("marginals", "samples"):
         assert min(seen[query]["shared"]) > 0
