@@ -17,10 +17,9 @@ from bnjax.approximate.model import Model
 from bnjax.approximate.script import Script
 from bnjax.approximate.tally import Estimate, Floats, Tally, shares
 from bnjax.executor.segments import ranges, starts_of
-from bnjax.model.approximation import Approximation, Problem
+from bnjax.model.approximation import FIRST_SAMPLES, Approximation, Problem
 from bnjax.model.questions import Task
 
-_FIRST_SAMPLES = 1 << 12
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 8
 
 
@@ -128,7 +127,7 @@ class Request:
         settings, most = self.settings, self.settings.most_samples
         seconds = settings.seconds or math.inf
         is_open = settings.is_open_ended or self.draws is not None
-        goal, taken, is_first = min(most, _FIRST_SAMPLES) if is_open else most, 0, True
+        goal, taken, is_first = min(most, FIRST_SAMPLES) if is_open else most, 0, True
         needed = float(most)
         while True:
             for taken in run.advance(goal):

@@ -19,6 +19,8 @@ METHODS = (
 )
 MAX_SAMPLES = 10**12
 USUAL_CHAINS, MAX_CHAINS = 32, 1024
+# An open-ended run takes this many samples before it can stop.
+FIRST_SAMPLES = 1 << 12
 
 _DEFAULT_SAMPLES = 100_000
 _SAMPLES_FOR_A_TARGET = 10**8
@@ -202,6 +204,12 @@ class Diagnostics(NamedTuple):
 LOG_COLUMNS = 1 + len(Diagnostics._fields)
 PROBLEM_COLUMN = LOG_COLUMNS - 1
 METHOD_COLUMN = LOG_COLUMNS - 2
+
+
+def exact_logs(log_evidence: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the logs of approximate answers that are in fact exact, given (cases, 1)."""
+    figures = Diagnostics(0, np.nan, np.nan, 0, METHODS.index("exact"), Problem.NONE)
+    return np.hstack([log_evidence, np.tile(figures, (len(log_evidence), 1))])
 
 
 def methods_used(logs: NDArray[np.float64]) -> str:

@@ -10,7 +10,7 @@ from bnjax.approximate.model import Model
 from bnjax.errors import TooLarge
 from bnjax.executor.segments import Indices
 from bnjax.model import effort
-from bnjax.model.approximation import Approximation
+from bnjax.model.approximation import Approximation, exact_logs
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Question, Task
 from bnjax.queries.job import Job, by_pattern
@@ -56,8 +56,7 @@ def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
 
 def _as_approximate(question: Question, exact: Answer) -> Answer:
     """Return an exact answer with errors of 0, and diagnostics that say that it is exact."""
-    values, logs = exact.values, np.zeros((len(exact.logs), question.logs))
-    logs[:, :1], logs[:, 2:4] = exact.logs, np.nan
+    values, logs = exact.values, exact_logs(exact.logs)
     if not question.task.gives_states:
         values = np.stack([values, 0 * values], axis=2, dtype=float)
     return Answer(values.reshape(len(logs), question.columns), logs)

@@ -10,6 +10,7 @@ import numpy as np
 
 from bnjax.errors import Error, TooLarge
 from bnjax.model import effort
+from bnjax.model.approximation import FIRST_SAMPLES
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.questions import Question, Task
@@ -23,8 +24,6 @@ from bnjax_service.v1 import inference_pb2 as pb
 
 MAX_COLUMNS = 1 << 28
 
-# An open-ended run takes about this many samples before it can stop.
-_FIRST_LOOK = 4096
 _MOST_FORMS = 128
 _LONGEST_KEPT = 1 << 16
 _REHEARSED = 8
@@ -123,7 +122,7 @@ def _limited(question: Question, settings: Settings) -> Question:
             question = question._replace(approximation=given)
         samples = max(samples, question.most_samples)
         if given.thin or given.burn_in:
-            least = given._replace(samples=_FIRST_LOOK) if given.is_open_ended else given
+            least = given._replace(samples=FIRST_SAMPLES) if given.is_open_ended else given
             samples = max(samples, least.most_sweeps(question.repeats))
             if given.is_open_ended:
                 room = (most - given._replace(samples=0).most_sweeps()) // (given.thin or 1)
