@@ -1,5 +1,6 @@
-"""Reading each format beside pyAgrum and pgmpy, and inference on a wide noisy-OR."""
+"""Reading and writing each format beside pyAgrum and pgmpy, and inference on a wide noisy-OR."""
 
+import contextlib
 import logging
 import math
 import sys
@@ -14,15 +15,17 @@ from benchmarks.parts import Settings
 from benchmarks.reporting import header, isolated, ms, row
 from benchmarks.workloads import network_path
 
-_NETWORKS = ("alarm", "hepar2", "water")  # pgmpy takes over a minute on pigs as NET.
+_SMALL, _LARGE = "sachs", "munin3"  # pgmpy takes minutes on a large NET file.
 _PGMPY_READERS = {"bif": "BIF", "bifxml": "XMLBIF", "net": "NET", "xdsl": "XDSL"}
 _CAUSES, _PRIOR, _STRENGTH = 300, 0.01, 0.5
 _SECONDS = 0.3
 
 
 def formats(settings: Settings) -> None:
-    """Reading files that we saved. pgmpy and pyAgrum have no reader for DNE or DSC."""
-    header("network", "format", "bnjax (ms)", "pyAgrum (ms)", "pgmpy (ms)")
+    """Writing files and reading them back. pgmpy and pyAgrum have no reader for DNE or DSC."""
+    print("\nMilliseconds.")
+    peers = ("pyAgrum reads", "pyAgrum writes", "pgmpy reads") if settings.peers else ()
+    header("network", "format", "bnjax reads", "bnjax writes", *peers)
     for cells in isolated(_time_formats, bool(settings.peers)):
         row(*cells)
 
@@ -41,22 +44,33 @@ def _time_formats(with_peers: bool) -> list[list[str]]:
     logging.disable(logging.WARNING)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in _NETWORKS:
+        for name in (_SMALL, _LARGE):
             network = bnjax.load(network_path(name))
             for suffix in _PGMPY_READERS:
                 network.save(path := Path(folder, f"{name}.{suffix}"))
-                readers = [partial(bnjax.load, path), *(_peers(path) if with_peers else ())]
-                rows.append([name, suffix, *(ms(_best(r)) if r else "misreads" for r in readers)])
+                cells = [ms(_best(partial(act, path))) for act in (bnjax.load, network.save)]
+                if with_peers:
+                    cells += [*_time_pyagrum(path), _time_pgmpy(path) if name == _SMALL else ""]
+                rows.append([name, suffix, *cells])
     return rows
 
 
-def _peers(path: Path) -> list[Callable[[], object] | None]:
+def _time_pyagrum(path: Path) -> list[str]:
     import pyagrum
+
+    cells = []
+    with contextlib.suppress(pyagrum.GumException):
+        network = pyagrum.loadBN(str(path))
+        cells.append(ms(_best(partial(pyagrum.loadBN, str(path)))))
+        cells.append(ms(_best(partial(pyagrum.saveBN, network, str(path.with_stem("copy"))))))
+    return [*cells, "fails", "fails"][:2]
+
+
+def _time_pgmpy(path: Path) -> str:
     from pgmpy import readwrite
 
     reader = getattr(readwrite, f"{_PGMPY_READERS[path.suffix[1:]]}Reader")
-    agrum = None if path.suffix == ".xdsl" else partial(pyagrum.loadBN, str(path))
-    return [agrum, lambda: reader(str(path)).get_model()]
+    return ms(_best(lambda: reader(str(path)).get_model()))
 
 
 def _time_noisy(settings: Settings) -> tuple[dict[str, tuple[float, float]], float]:

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import trials, uai
+from benchmarks import plots, trials, uai
 from benchmarks.peers import PEERS
 from benchmarks.reading import time_readers
 from benchmarks.reporting import figure, header, isolated, ms, row
 from benchmarks.workloads import ALL_MARGINALS, QUERIES, SUITE, Work
 
 _PEER_SECONDS = 20
+_INTERFACES = ("batch", "one case", "gRPC batch", "gRPC one case")
 
 
 class Settings(NamedTuple):
@@ -31,7 +32,7 @@ class Settings(NamedTuple):
 def marginals(settings: Settings) -> None:
     """All marginals through each interface, beside every peer."""
     print("\nMilliseconds a case, and in brackets the fastest peer's time over ours.")
-    header("network", *settings.peers, "batch", "one case", "gRPC batch", "gRPC one case")
+    header("network", *settings.peers, *_INTERFACES)
     ratios = {}
     for name in settings.networks:
         batch, single = isolated(trials.time_interface, name, False, settings.options)
@@ -44,6 +45,8 @@ def marginals(settings: Settings) -> None:
         ratios[name] = [fastest / seconds for seconds in ours]
         row(name, *(cell for _, cell in peers), *(_beside(t, fastest) for t in ours))
     _summarise(ratios, blanks=len(settings.peers))
+    if settings.peers:
+        plots.speed(ratios, _INTERFACES)
 
 
 def queries(settings: Settings) -> None:
@@ -80,11 +83,11 @@ def start(settings: Settings) -> None:
 
 def tailored(settings: Settings) -> None:
     """One target, where every case observes the same variables, beside a mixed batch."""
-    print("\nMilliseconds a case.")
-    header("network", "mixed", "alike")
+    print("\nMilliseconds a case, and in brackets the column before over this one.")
+    header("network", "mixed, all marginals", "mixed, one target", "alike, one target")
     for name in (name for name in settings.networks if name in SUITE):
-        mixed, alike = isolated(trials.time_one_target, name, settings.options)
-        row(name, ms(mixed), _beside(alike, mixed))
+        everything, mixed, alike = isolated(trials.time_one_target, name, settings.options)
+        row(name, ms(everything), _beside(mixed, everything), _beside(alike, mixed))
 
 
 def bandwidth(settings: Settings) -> None:

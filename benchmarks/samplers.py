@@ -3,18 +3,16 @@
 import math
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import bnjax
-from benchmarks import sampler_peers, trials
+from benchmarks import plots, sampler_peers, trials
 from benchmarks.parts import Settings
+from benchmarks.plots import Curve
 from benchmarks.reporting import figure, header, isolated, row
 from benchmarks.sampler_peers import Sampled, Sampler
 from benchmarks.workloads import States, draw_cases, network_path
-
-PLOT = Path("build/error-against-time.png")
 
 _NETWORKS = ("alarm", "hepar2", "andes", "pigs")
 _OBSERVED = 0.1
@@ -25,8 +23,6 @@ _LONG_ENOUGH = 0.7
 _RARE_EVIDENCE = ("andes", "pathfinder")
 _RARE_CASES = 10
 _BUDGETS = (0.1, 1.0)
-
-_Curve = list[tuple[int, float, float]]
 
 
 def samplers(settings: Settings) -> None:
@@ -48,8 +44,7 @@ def samplers(settings: Settings) -> None:
         ratios = {m: f" ({figure(rates[m] / rates[p])})" for m, p in _RIVALS.items() if p in rates}
         row(name, *(f"{rates[who]:.3g}{ratios.get(who, '')}" for who in (*_METHODS[:-1], *peers)))
     if curves:
-        _plot(curves)
-        print(f"\nError against time is plotted in {PLOT}.")
+        plots.error_against_time(curves, _METHODS)
     print(f"\nRoot mean square error over {_RARE_CASES} cases at 20% observed, in the same time.")
     header("network", "seconds a case", "likelihood_weighting", "importance", "ratio")
     for name in (name for name in _RARE_EVIDENCE if name in settings.networks):
@@ -57,14 +52,14 @@ def samplers(settings: Settings) -> None:
             row(name, seconds, figure(plain), figure(informed), figure(plain / informed))
 
 
-def _curves(name: str, peers: dict[str, Sampler], options: trials.Options) -> dict[str, _Curve]:
+def _curves(name: str, peers: dict[str, Sampler], options: trials.Options) -> dict[str, Curve]:
     """Return each sampler's (samples, seconds, error) at growing counts, for one case."""
     network = bnjax.load(network_path(name))
     engine, case = bnjax.Engine(network, **options), draw_cases(network, 1, 0, _OBSERVED)[0]
     exact = engine.marginals(case[None]).probabilities[0]
     runs = {method: partial(_ours, engine, method, case) for method in _METHODS}
     runs |= {who: partial(peer, network, case) for who, peer in peers.items()}
-    curves: dict[str, _Curve] = {who: [] for who in runs}
+    curves: dict[str, Curve] = {who: [] for who in runs}
     for who, run in runs.items():
         for count in (4**power for power in range(4, 14)):
             samples, seconds, probabilities = run(count)
@@ -97,22 +92,3 @@ def _errors_in_time(name: str, options: trials.Options) -> dict[float, list[floa
 
 def _root_mean_square(errors: np.ndarray) -> float:
     return math.sqrt(np.mean(errors**2))
-
-
-def _plot(curves: dict[str, dict[str, _Curve]]) -> None:
-    from matplotlib.figure import Figure
-
-    plot = Figure(figsize=(11, 3.8), layout="constrained")
-    panels = plot.subplots(1, len(curves), sharex=True, sharey=True, squeeze=False)[0]
-    for panel, (name, own) in zip(panels, curves.items(), strict=True):
-        for who, curve in own.items():
-            _, seconds, errors = zip(*curve, strict=True)
-            is_ours = who in _METHODS
-            label = f"bnjax {who}" if is_ours else who
-            panel.loglog(seconds, errors, "o-" if is_ours else "s--", label=label, markersize=4)
-        panel.set(title=name, xlabel="seconds")
-        panel.grid(alpha=0.3)
-    panels[0].set_ylabel("root mean square error")
-    plot.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    PLOT.parent.mkdir(exist_ok=True)
-    plot.savefig(PLOT, dpi=100)

@@ -128,15 +128,16 @@ def measure_memory(name: str, options: Options) -> tuple[int, int]:
 
 
 def time_one_target(name: str, options: Options) -> list[float]:
-    """Time one target's posterior for a mixed batch, and for one whose cases observe alike."""
-    network = bnjax.load(network_path(name))
-    engine, times = bnjax.Engine(network, **options), []
-    for work in (Work("marginals", 1), Work("alike", 1)):
-        cases, warm_until = work.cases(network, 4096, 0), time.perf_counter() + _TAILORING_SECONDS
-        while time.perf_counter() < warm_until:
-            engine.marginals(cases, work.variables(network))
-        times.append(_time_batch(engine, network, work).seconds)
-    return times
+    """Time a mixed batch, for all marginals and for one; then one for cases that observe alike.
+
+    The mixed batch runs until one target has earned its own plan. The other gets no such start.
+    """
+    network, one = bnjax.load(network_path(name)), Work("marginals", 1)
+    engine, cases = bnjax.Engine(network, **options), one.cases(network, 4096, 0)
+    warm_until = time.perf_counter() + _TAILORING_SECONDS
+    while time.perf_counter() < warm_until:
+        engine.marginals(cases, one.variables(network))
+    return [_time_batch(engine, network, w).seconds for w in (ALL_MARGINALS, one, Work("alike", 1))]
 
 
 def time_products(name: str, options: Options) -> tuple[int, float]:
