@@ -77,8 +77,9 @@ class Answerer(OverDomain, ABC):
         """Return the posterior of each variable."""
         question = ask(self.domain, Task.MARGINALS, variables, do, method, check, 1, seed, options)
         result = _result(Marginals, question, *self._arrays(question, evidence))
-        if is_single(evidence):
-            result.scene = Scene(self.graph, dict(evidence or {}), question.interventions)
+        if not is_single(evidence):
+            return result.labelled(evidence)
+        result.scene = Scene(self.graph, dict(evidence or {}), question.interventions)
         return result
 
     def joint(
@@ -94,7 +95,7 @@ class Answerer(OverDomain, ABC):
     ) -> Joint:
         """Return the joint posterior of several variables."""
         question = ask(self.domain, Task.JOINT, variables, do, method, check, 1, seed, options)
-        return _result(Joint, question, *self._arrays(question, evidence))
+        return _result(Joint, question, *self._arrays(question, evidence)).labelled(evidence)
 
     def log_evidence(
         self,
@@ -148,7 +149,7 @@ class Answerer(OverDomain, ABC):
         values = values.reshape(*logs.shape, len(question.targets.sizes))
         found = (logs > -math.inf).sum(axis=-1).max(initial=1)
         return [
-            _result(Assignment, question, values[..., rank, :], logs[..., rank:])
+            _result(Assignment, question, values[..., rank, :], logs[..., rank:]).labelled(evidence)
             for rank in range(found)
         ]
 
@@ -167,7 +168,7 @@ class Answerer(OverDomain, ABC):
         question = ask(self.domain, Task.SAMPLE, variables, do, method, True, count, seed, options)
         values, logs = self._arrays(question, evidence)
         values = values.reshape(*logs.shape[:-1], question.repeats, len(question.targets.sizes))
-        return _result(Samples, question, values, logs)
+        return _result(Samples, question, values, logs).labelled(evidence)
 
     def explain(
         self,

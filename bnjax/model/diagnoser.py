@@ -57,7 +57,8 @@ class Diagnoser(Answerer):
         is_unknown = cases.states < 0
         is_unknown[:, [variable for variable, _ in inquiry.question.interventions]] = False
         values, log = self._diagnosed(inquiry, cases, evidence)
-        return Information(inquiry, values, log, self._chosen(is_unknown, inquiry), prices)
+        candidates = self._chosen(is_unknown, inquiry)
+        return Information(inquiry, values, log, candidates, prices).labelled(evidence)
 
     def why(
         self,
@@ -75,7 +76,9 @@ class Diagnoser(Answerer):
         cases = self.encoder.encode(evidence)
         inquiry = self._inquire(Topic.WHY, cases, target, None, variables, do)
         values, log = self._diagnosed(inquiry, cases, evidence)
-        return Why(inquiry, values, log, self._chosen(findings_in(cases), inquiry))
+        return Why(inquiry, values, log, self._chosen(findings_in(cases), inquiry)).labelled(
+            evidence
+        )
 
     def contradiction(self, evidence: Evidence = None, *, do: Interventions = None) -> list[Any]:
         """Return the variables of some findings that are impossible together, with none to spare.
@@ -109,7 +112,8 @@ class Diagnoser(Answerer):
         cases = self.encoder.encode(evidence)
         inquiry = self._inquire(Topic.SENSITIVITY, cases, target, state, variables, do)
         values, log = self._diagnosed(inquiry, cases, evidence)
-        return Sensitivity(inquiry, values, log, directed(self.graph, "sensitivity"))
+        graph = directed(self.graph, "sensitivity")
+        return Sensitivity(inquiry, values, log, graph).labelled(evidence)
 
     def draw(
         self,

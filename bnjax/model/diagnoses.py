@@ -71,7 +71,9 @@ class _Ranked(Diagnosis):
         order = np.atleast_2d(self.order)
         cases, variables = (order >= 0).nonzero()[0], order[order >= 0]
         names = np.array(self.domain.variables, object)[variables]
-        index = pd.MultiIndex.from_arrays([cases, names], names=["case", "variable"])
+        index = pd.MultiIndex.from_arrays(
+            [self._case_labels(cases), names], names=["case", "variable"]
+        )
         frame = pd.DataFrame(
             {title: np.atleast_2d(array)[cases, variables] for title, array in columns.items()},
             index,

@@ -153,6 +153,11 @@ class EvidenceEncoder:
                     given = soft[variable] = ([], [])
                 given[0].append(row)
                 given[1].extend(self._weights_of(variable, value))
+            elif isinstance(value, (list, tuple)):
+                raise InvalidQuery(
+                    f"{quote(value)} is not the name of a state of {quote(variable)}; give weights "
+                    "as a bnjax.Likelihood, and alternatives as a set"
+                )
             else:
                 states[row, self._domain.position(variable)] = self._domain.state(variable, value)
 
@@ -178,7 +183,8 @@ class EvidenceEncoder:
         if array.dtype.kind not in "iu" or array.ndim != 2 or array.shape[1] != width:
             raise InvalidQuery(
                 f"an evidence array must hold integers and have shape (cases, {width}); "
-                f"this one holds {array.dtype} and has shape {array.shape}"
+                f"this one holds {array.dtype} and has shape {array.shape}. Give one case as a "
+                "dict, which a frame's row becomes with to_dict()"
             )
         states = array.astype(self.dtype, order="C")
         # The first two tests come before trusting the narrowed copy, which may have wrapped.

@@ -28,6 +28,11 @@ def is_frame(evidence: object) -> bool:
     return _is_pandas(evidence) or hasattr(evidence, "__arrow_c_stream__")
 
 
+def labels_of(evidence: Any) -> Any:
+    """Return the index of a pandas frame, or None for any other evidence."""
+    return evidence.index if _is_pandas(evidence) else None
+
+
 def frame_states(frame: Any, domain: Domain, dtype: np.dtype[Any]) -> NDArray[np.signedinteger]:
     """Return the state indices (cases, variables) that a frame's cells name."""
     count, columns = _from_pandas(frame) if _is_pandas(frame) else _from_arrow(frame)

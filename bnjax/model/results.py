@@ -12,6 +12,7 @@ from bnjax.errors import InvalidQuery
 from bnjax.model.approximation import EXACT_METHODS, PROBLEM_COLUMN, Diagnostics
 from bnjax.model.domain import Domain
 from bnjax.model.drawing import Scene
+from bnjax.model.frames import labels_of
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.tables import storable_shape
 
@@ -36,6 +37,7 @@ class Result:
     """
 
     content_hash: str | None = None
+    _labels: Any = None
 
     def __init__(
         self,
@@ -50,6 +52,15 @@ class Result:
         self._values = values
         self._log = log
         self._figures = figures
+
+    def labelled(self, evidence: object) -> Self:
+        """Take the index of evidence that is a pandas frame, by which pandas aligns rows."""
+        self._labels = labels_of(evidence)
+        return self
+
+    def _case_labels(self, rows: NDArray[np.integer]) -> Any:
+        """Return the labels of some cases, as one level of an index."""
+        return rows if self._labels is None else self._labels.to_flat_index()[rows]
 
     @property
     def is_approximate(self) -> bool:
@@ -114,7 +125,9 @@ class _Probabilities(Conditioned):
     def _of_errors(self) -> Self | None:
         if self._errors is None:
             return None
-        return type(self)(self.domain, self._errors, self._log, self.method)
+        errors = type(self)(self.domain, self._errors, self._log, self.method)
+        errors._labels = self._labels
+        return errors
 
 
 class ByVariable(Result, Mapping[str, Any]):
@@ -160,7 +173,7 @@ class Marginals(ByVariable, _Probabilities):
 
         names = [(v, state) for v, states in self.domain.states.items() for state in states]
         columns = pd.MultiIndex.from_tuples(names, names=["variable", "state"])
-        return pd.DataFrame(np.atleast_2d(self._values), columns=columns)
+        return pd.DataFrame(np.atleast_2d(self._values), self._labels, columns)
 
     def _repr_svg_(self) -> str | None:
         """Have a notebook draw one case's posteriors in their network."""
@@ -188,7 +201,7 @@ class Joint(_Probabilities):
         columns = pd.MultiIndex.from_product(
             list(self.domain.states.values()), names=self.domain.variables
         )
-        return pd.DataFrame(np.atleast_2d(self._values), columns=columns)
+        return pd.DataFrame(np.atleast_2d(self._values), self._labels, columns)
 
 
 class _States(ByVariable):
@@ -212,10 +225,10 @@ class _States(ByVariable):
             for position, (variable, states) in enumerate(self.domain.states.items())
         }
         if self._values.ndim < 3:
-            return pd.DataFrame(columns)
-        index = pd.MultiIndex.from_product(
-            [range(size) for size in self._values.shape[:2]], names=["case", "sample"]
-        )
+            return pd.DataFrame(columns, self._labels)
+        cases, draws = map(np.arange, self._values.shape[:2])
+        levels = [self._case_labels(cases), draws]
+        index = pd.MultiIndex.from_product(levels, names=["case", "sample"])
         return pd.DataFrame(columns, index)
 
 

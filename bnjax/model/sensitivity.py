@@ -118,7 +118,9 @@ class Sensitivity(ByVariable, Diagnosis):
         import pandas as pd
 
         entries = map(self.entry, range(self._starts[-1]))
-        return pd.DataFrame(np.atleast_2d(self.derivatives), columns=[e.name for e in entries])
+        return pd.DataFrame(
+            np.atleast_2d(self.derivatives), self._labels, [e.name for e in entries]
+        )
 
     @cached_property
     def _distinct(self) -> NDArray[np.intp]:

@@ -66,7 +66,8 @@ class Engine(Diagnoser):
     ) -> None:
         if not isinstance(network, Network | MarkovNetwork):
             raise InvalidQuery(
-                f"an Engine takes a Network, not {quote(network)}; read a file with bnjax.load"
+                f"an Engine takes a Network, not {quote(network)}; read a file with bnjax.load, "
+                "or convert a model with bnjax.from_pgmpy or bnjax.from_pyagrum"
             )
         super().__init__(network.domain)
         self.network = network

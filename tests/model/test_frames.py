@@ -90,3 +90,27 @@ def test_samples_go_back_in_as_evidence():
     assert engine.mpe(frame).to_pandas().equals(frame)
     joint = engine.joint(frame[["Rain"]], ["Late", "Rain"]).to_pandas()
     assert (joint["yes", "yes"] > 0).tolist() == (frame["Rain"] == "yes").tolist()
+
+
+@pytest.mark.parametrize(
+    "index", [pd.Index([2, 0, 1]), pd.MultiIndex.from_tuples([("b", 1), ("a", 1), ("b", 1)])]
+)
+def test_results_keep_the_index_that_pandas_aligns_them_by(index):
+    engine = bnjax.Engine(bnjax.example("asia"))
+    frame = pd.DataFrame({"xray": ["yes", "no", None], "smoke": "yes"}, index)
+    marginals = engine.marginals(frame, ["lung"])
+    frame_with_answers = frame.assign(lung=marginals.to_pandas()["lung", "yes"])
+    assert frame_with_answers["lung"].tolist() == marginals["lung"][:, 0].tolist()
+    for result in (
+        engine.joint(frame, ["lung"]),
+        engine.top(2, frame)[1],
+        engine.marginals(frame, method="importance").stderr,
+        engine.sensitivity("lung", "yes", frame),
+    ):
+        assert result.to_pandas().index.equals(index)
+    for result in (
+        engine.sample(1, frame),
+        engine.information("lung", frame, ["dysp"]),
+        engine.why("lung", frame, ["smoke"]),
+    ):
+        assert result.to_pandas().index.get_level_values("case").tolist() == index.tolist()

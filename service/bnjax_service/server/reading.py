@@ -18,7 +18,7 @@ from bnjax_service.v1 import inference_pb2 as pb
 # In multiplications, the time to read a case by name, which can be as short as two bytes.
 _CASE_WORK = 3000
 _RUN_BYTES = 1 << 16
-_SPLIT = "send them as several queries of a QueryStream"
+_SPLIT = "send fewer at a time, in several calls or as several queries of a QueryStream"
 _M = TypeVar("_M", bound=Message)
 
 
@@ -82,7 +82,7 @@ def read_cases(model: ServedModel, request: HasCases, first_row: int) -> Cases:
         if packed.states_hash != model.description.states_hash:
             raise StaleEvidence(
                 f"the variables or states of {model.name!r} are not those that the evidence "
-                "was packed for; fetch the model's description again"
+                "was packed for; fetch the model again, with client.model or DescribeModel"
                 if packed.states_hash
                 else "packed_cases needs the states_hash of the description that it follows"
             )
