@@ -114,6 +114,43 @@ def test_a_reply_is_the_same_in_company_as_alone(server, engine):
     assert len(engine.batches) < len(requests) / 2
 
 
+def test_likelihoods_on_different_variables_share_a_batch(server, engine):
+    groups = [
+        [{"xray": [3, 1]}],
+        [{"dysp": [1, 9]}, {"tub": [2, 0.5], "xray": [0.25, 1]}],
+        [{"asia": [50, 1]}, {}, {"dysp": [0, 4]}],
+    ]
+
+    def weighted(case):
+        likelihoods = {name: pb.Likelihood(weights=weights) for name, weights in case.items()}
+        return pb.Case(evidence={"smoke": "yes"}, likelihoods=likelihoods)
+
+    requests = [pb.QueryRequest(model="asia", cases=map(weighted, group)) for group in groups]
+    server.stub.Query(pb.QueryRequest(model="asia", cases=[c for r in requests for c in r.cases]))
+    futures = together(server, engine, requests)
+    assert engine.batches == [1, 6]
+    for group, future in zip(groups, futures, strict=True):
+        for result, case in zip(future.result().results, group, strict=True):
+            likelihoods = {name: bnjax.Likelihood(weights) for name, weights in case.items()}
+            assert_right(result, {"smoke": "yes", **likelihoods})
+
+
+def test_a_batch_that_was_split_for_being_cold_is_rehearsed(server, engine, monkeypatch):
+    def cold_for_four(question, cases, first_row=0):
+        if cases.size == 4 and 4 not in engine.batches:
+            effort.prepare()
+        return answer(question, cases, first_row)
+
+    answer, cases = engine.answer, possible_cases(4)
+    server.stub.Query(named("asia", cases[:2]))
+    monkeypatch.setattr(engine, "answer", cold_for_four)
+    futures = together(server, engine, [named("asia", [case]) for case in cases])
+    for future, case in zip(futures, cases, strict=True):
+        assert_right(future.result().results[0], case)
+    until(lambda: 4 in engine.batches)
+    assert sorted(engine.batches) == [1, 2, 2, 4]
+
+
 def test_a_bad_or_impossible_case_touches_no_other_call(server, engine):
     fine = {"xray": "yes"}
     cases = [fine, {"smoke": "maybe"}, IMPOSSIBLE, {"bronc": "yes"}, fine]

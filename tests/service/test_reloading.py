@@ -11,6 +11,7 @@ import jax
 import pytest
 from grpc import StatusCode
 
+from bnjax_service.server import forms
 from bnjax_service.server.loading import Loader
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog, ServedModel
@@ -106,6 +107,20 @@ def test_the_old_version_serves_until_the_new_is_warm(server, file, monkeypatch)
     assert heads_of(server.stub.Query(COIN)) == 0.25
     assert server.stub.Query(best).results[0].assignments[0].states["C"] == "tails"
     assert server.metric("queue_seconds_count", lane="cold") == cold_turns
+
+
+def test_only_the_latest_questions_are_rehearsed_and_one_may_fail(server, file, monkeypatch):
+    monkeypatch.setattr(forms, "_REHEARSED", 2)
+    monkeypatch.setattr(forms, "_REHEARSAL_SECONDS", 60)
+    old, recent = (named("coin", [{}], task=task) for task in (pb.TASK_SAMPLE, pb.TASK_MPE))
+    for request in (old, recent, named("coin", [{}], interventions={"C": "tails"})):
+        server.stub.Query(request)
+    swap(server, file, coin(0.25, "heads, edge"))
+    cold_turns = server.metric("queue_seconds_count", lane="cold")
+    assert server.stub.Query(recent).results[0].assignments[0].states["C"] == "edge"
+    assert server.metric("queue_seconds_count", lane="cold") == cold_turns
+    server.stub.Query(old)
+    assert server.metric("queue_seconds_count", lane="cold") == cold_turns + 1
 
 
 def test_files_come_and_go(server, file):

@@ -19,6 +19,7 @@ from bnjax_service import Client, ServerError
 from bnjax_service.client import batch, exchanges
 from bnjax_service.client import replicas as connections
 from tests.networks import bnlearn, network_path
+from tests.service.harness import until
 from tests.service.relays import Hold, abort, relaying
 
 ASIA = draw_cases(bnjax.example("asia"), 101, seed=0)
@@ -167,6 +168,38 @@ def test_another_replica_is_tried_before_any_retry(relays):
         model = client.model("asia")
         assert [model.marginals().status for _ in range(3)] == ["ok"] * 3
     assert len(relays[2].cases) == 3
+
+
+def test_calls_fail_over_within_one_address(relays, engines):
+    def turn_away(context):
+        refusals.append(context)
+        OVERLOADED(context)
+
+    refusals, expected = [], engines["asia"].marginals(ASIA)
+    with Client("ipv4:" + ",".join(relay.address for relay in relays), retries=0) as client:
+        model = client.model("asia")
+        until(lambda: model.marginals() and all(relay.cases for relay in relays))
+        relays[0].faults, relays[1].faults = [turn_away] * 9, [abort(StatusCode.UNAVAILABLE)] * 9
+        for _ in range(3):
+            assert_close(model.marginals(ASIA), expected)
+        assert relays[2].cases.count(101) == 3
+        assert refusals
+        for relay in relays:
+            relay.cases, relay.faults = [], [abort(StatusCode.UNAVAILABLE)]
+        with pytest.raises(ServerError, match="as ordered"):
+            model.marginals()
+    assert [relay.cases for relay in relays] == [[1]] * 3
+
+
+def test_one_address_outlives_a_server_that_stops(start, engines):
+    servers = [start({"asia": engines["asia"]}) for _ in range(2)]
+    expected = engines["asia"].marginals(ASIA)
+    with Client("ipv4:" + ",".join(server.at.address for server in servers), retries=0) as client:
+        model = client.model("asia")
+        until(lambda: model.marginals() and all(s.metric("cases_total") for s in servers))
+        servers[0].close()
+        for _ in range(4):
+            assert_close(model.marginals(ASIA), expected)
 
 
 def test_no_answer_is_lost_or_wrong_when_a_replica_is_killed_under_load(engines, monkeypatch):
