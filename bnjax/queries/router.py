@@ -3,7 +3,7 @@
 A *general* plan takes any evidence with no new planning or compiling. A *tailored* plan prunes
 and restricts the tables for one query: it runs faster, but takes up to seconds to build. So a
 query gets its own plan once the general one has spent about that long on it, or at once if it is
-among the first few that are sure to gain.
+among the first few that are likely to gain.
 """
 
 import math

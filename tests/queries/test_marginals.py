@@ -120,6 +120,7 @@ def test_cases_that_fit_alone_are_answered_though_their_mixture_does_not():
 
 
 def test_barley_in_sixteen_mebibytes():
+    pytest.importorskip("pyagrum")
     network = bnlearn("barley")
     engine = bnjax.Engine(network, memory_limit=16 << 20)
     (case,) = by_name(network, draw_cases(network, 1, seed=3))

@@ -68,6 +68,21 @@ def take(replies, count, first=0):
     return rows
 
 
+@pytest.fixture
+def pending(monkeypatch):
+    """A weak reference to each query of a stream, with no collector to break cycles."""
+
+    def noted(query, call):
+        found.append(weakref.ref(query))
+        return blocks(query, call)
+
+    blocks, found = queries.PendingQuery.blocks, []
+    monkeypatch.setattr(queries.PendingQuery, "blocks", noted)
+    gc.disable()
+    yield found
+    gc.enable()
+
+
 def holds_nothing(server):
     return not any(map(server.metric, ("queued_bytes", "queued_calls", "queued_work")))
 
@@ -87,7 +102,7 @@ def test_blocks_come_in_order_with_the_librarys_answers(server, engine, engines,
 
 
 @both_forms
-def test_an_error_in_a_later_block_follows_the_earlier_answers(server, request_of, caplog):
+def test_an_error_in_a_later_block_follows_the_earlier_answers(server, request_of, pending, caplog):
     caplog.set_level(logging.DEBUG)
     cases = np.full_like(CASES, -1)
     cases[70, ASIA.domain.position("smoke")] = 0
@@ -99,7 +114,18 @@ def test_an_error_in_a_later_block_follows_the_earlier_answers(server, request_o
         next(replies)
     assert replies.code() == StatusCode.INVALID_ARGUMENT
     assert holds_nothing(server)
+    until(lambda: pending[0]() is None)
     assert "smoke" not in caplog.text
+
+
+def test_a_stalled_stream_is_charged_for_its_logarithms(start, engines):
+    server, count = start({"asia": engines["asia"]}), 1 << 17
+    request = packed_request(np.full((count, len(ASIA.variables)), -1, np.int8))
+    request.query.MergeFrom(pb.QueryRequest(task=pb.TASK_MAP, variables=["lung"], count=24))
+    replies = server.stub.QueryStream(iter([request]), timeout=PATIENCE)
+    next(replies)
+    assert server.metric("queued_bytes") > count * 24 * 8
+    replies.cancel()
 
 
 @pytest.mark.parametrize(
@@ -136,15 +162,9 @@ def test_a_cancel_withdraws_the_block_that_is_waiting(
 
 
 @both_forms
-def test_an_idle_stream_holds_nothing(server, request_of, monkeypatch):
-    def noted(query, call):
-        pending.append(weakref.ref(query))
-        return blocks(query, call)
-
-    blocks, pending, requests = queries.PendingQuery.blocks, [], queue.SimpleQueue()
-    monkeypatch.setattr(queries.PendingQuery, "blocks", noted)
+def test_an_idle_stream_holds_nothing(server, request_of, pending):
+    requests = queue.SimpleQueue()
     replies = server.stub.QueryStream(iter(requests.get, None), timeout=PATIENCE)
-    gc.disable()
     try:
         for first in (0, len(CASES)):
             requests.put(request_of(CASES))
@@ -152,6 +172,5 @@ def test_an_idle_stream_holds_nothing(server, request_of, monkeypatch):
             until(lambda: holds_nothing(server) and pending[-1]() is None)
             assert replies.is_active()
     finally:
-        gc.enable()
         requests.put(None)
     assert list(replies) == []

@@ -1,7 +1,7 @@
 """Taking calls from gRPC, and ending each with its reply or its status.
 
 Handlers take and give bytes, so that parsing and serialising happen on worker threads with
-the inference, and never on the event loop.
+the inference. The event loop only copies them.
 """
 
 import asyncio
@@ -142,4 +142,5 @@ class Servicer:
             finally:
                 if not ahead.cancel() and not ahead.cancelled():
                     ahead.exception()  # Otherwise asyncio would log it, with any evidence in it.
+                del ahead  # Its error holds this frame, and the cycle would keep the request.
         return count
