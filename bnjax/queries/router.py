@@ -43,7 +43,8 @@ _DRAW_WORK_PER_VARIABLE = 300
 # Past this cost a general plan is slow to build, and the first few local queries do without.
 _DEAR_PLAN = 5 * 10**6
 # So many cases that observe the very same variables are no accident, and more will follow.
-_ALIKE_CASES = 256
+# Fewer will do if they are dear, since a plan then soon pays.
+_ALIKE_CASES, _DEAR_ALIKE_CASES, _DEAR_BATCH = 256, 16, 10**8
 _EARLY_PLANS = 8
 # A joint or a constrained order can make a general plan this many times dearer than usual.
 _BLOWUP = 16
@@ -145,8 +146,9 @@ class Router:
             return bool(self._cached(tailored, device))  # Rather than wait for another's plan.
         if spent >= self._build_work or self._cached(tailored, device):
             return True
+        many = _DEAR_ALIKE_CASES if work >= _DEAR_BATCH else _ALIKE_CASES
         if len(self._early) < _EARLY_PLANS and (
-            (count >= _ALIKE_CASES and tailored.is_alike)
+            (count >= many and tailored.is_alike)
             or (
                 cost >= _DEAR_PLAN
                 and not self._cached(general, device)

@@ -49,6 +49,14 @@ def test_a_batch_that_observes_alike_gets_its_own_plan_at_once_but_only_a_few_do
     assert spent[8:] == [general] * 4
 
 
+def test_fewer_alike_cases_will_do_if_they_are_dear():
+    network = bnlearn("water")
+    engine, mixed = bnjax.Engine(network, device="cpu"), draw_cases(network, 32, 0)
+    alike = np.where(mixed[0] < 0, -1, draw_cases(network, 32, 0, observed=1))
+    general = products_of(engine.marginals, mixed)
+    assert products_of(engine.marginals, alike, network.variables[:1]) < general / 2
+
+
 @pytest.mark.parametrize("name", ["asia", "hepar2", "insurance", "pigs"])
 def test_peak_bytes_bounds_what_one_case_takes(name):
     engine = bnjax.Engine(bnlearn(name), device="cpu")

@@ -1,6 +1,8 @@
 """Parquet files, a page of each column at a time."""
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +25,13 @@ def read_parquet(source: Source, matcher: Matcher) -> Iterator[CaseBatch]:
     if source.stream is not source.file or not source.file.seekable():
         raise InvalidQuery("Parquet is read from its end, so it cannot be gzipped or in a pipe")
     try:
-        yield from _read(source, matcher)
+        with ThreadPoolExecutor(1, "bnjax-read") as pool:
+            # Each batch is read while the caller works on the one before.
+            read_next = partial(pool.submit, next, _read(source, matcher), None)
+            coming = read_next()
+            while (batch := coming.result()) is not None:
+                coming = read_next()
+                yield batch
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InvalidQuery(f"the Parquet data is damaged or cut short ({error})") from error
 
