@@ -42,7 +42,7 @@ class Cases(NamedTuple):
         return np.asarray((self.weights[variable] != 1).any(axis=1))
 
     def stacked_weights(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Return a copy of all the weights (states, cases), and the row where each begin."""
+        """Return a copy of all the weights (states, cases), and the first row of each variable."""
         parts = [weights.T for weights in self.weights.values()]
         ends = np.cumsum([0, *map(len, parts)])
         return np.concatenate(parts, out=np.empty((ends[-1], self.size))), ends[:-1]

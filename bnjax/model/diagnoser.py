@@ -76,9 +76,8 @@ class Diagnoser(Answerer):
         cases = self.encoder.encode(evidence)
         inquiry = self._inquire(Topic.WHY, cases, target, None, variables, do)
         values, log = self._diagnosed(inquiry, cases, evidence)
-        return Why(inquiry, values, log, self._chosen(findings_in(cases), inquiry)).labelled(
-            evidence
-        )
+        findings = self._chosen(findings_in(cases), inquiry)
+        return Why(inquiry, values, log, findings).labelled(evidence)
 
     def contradiction(self, evidence: Evidence = None, *, do: Interventions = None) -> list[Any]:
         """Return the variables of some findings that are impossible together, with none to spare.

@@ -146,16 +146,11 @@ class Router:
             return bool(self._cached(tailored, device))  # Rather than wait for another's plan.
         if spent >= self._build_work or self._cached(tailored, device):
             return True
-        many = _DEAR_ALIKE_CASES if work >= _DEAR_BATCH else _ALIKE_CASES
-        if len(self._early) < _EARLY_PLANS and (
-            (count >= many and tailored.is_alike)
-            or (
-                cost >= _DEAR_PLAN
-                and not self._cached(general, device)
-                and self._is_local(tailored)
-            )
-        ):
-            self._early.add(key)
+        if len(self._early) < _EARLY_PLANS:
+            is_many = count >= (_DEAR_ALIKE_CASES if work >= _DEAR_BATCH else _ALIKE_CASES)
+            is_slow_to_build = cost >= _DEAR_PLAN and not self._cached(general, device)
+            if (is_many and tailored.is_alike) or (is_slow_to_build and self._is_local(tailored)):
+                self._early.add(key)
         return key in self._early
 
     def _is_local(self, tailored: Pattern) -> bool:
