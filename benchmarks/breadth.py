@@ -123,14 +123,12 @@ def _time_feature(
 def _best_seconds(call: Callable[[], Any]) -> float:
     """The first call may plan and compile. A sampler's refusal takes as long as its answer."""
 
-    def attempt(_: None) -> None:
+    def attempt() -> None:
         with contextlib.suppress(bnjax.Unreliable):
             call()
 
-    times = [trials.timed(attempt, None)[0] for _ in range(2)]
-    while sum(times[1:]) < _SECONDS:
-        times.append(trials.timed(attempt, None)[0])
-    return min(times)
+    attempt()
+    return trials.best_seconds(attempt, _SECONDS)
 
 
 def _findings(network: bnjax.Network, cases: States, kind: str) -> Any:

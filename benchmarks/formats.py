@@ -5,7 +5,6 @@ import logging
 import math
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,12 +12,12 @@ from pathlib import Path
 import bnjax
 from benchmarks.parts import Settings
 from benchmarks.reporting import header, isolated, ms, row
+from benchmarks.trials import best_seconds
 from benchmarks.workloads import network_path
 
 _SMALL, _LARGE = "sachs", "munin3"  # pgmpy takes minutes on a large NET file.
 _PGMPY_READERS = {"bif": "BIF", "bifxml": "XMLBIF", "net": "NET", "xdsl": "XDSL"}
 _CAUSES, _PRIOR, _STRENGTH = 300, 0.01, 0.5
-_SECONDS = 0.3
 
 
 def formats(settings: Settings) -> None:
@@ -48,7 +47,7 @@ def _time_formats(with_peers: bool) -> list[list[str]]:
             network = bnjax.load(network_path(name))
             for suffix in _PGMPY_READERS:
                 network.save(path := Path(folder, f"{name}.{suffix}"))
-                cells = [ms(_best(partial(act, path))) for act in (bnjax.load, network.save)]
+                cells = [ms(best_seconds(partial(act, path))) for act in (bnjax.load, network.save)]
                 if with_peers:
                     cells += [*_time_pyagrum(path), _time_pgmpy(path) if name == _SMALL else ""]
                 rows.append([name, suffix, *cells])
@@ -61,8 +60,10 @@ def _time_pyagrum(path: Path) -> list[str]:
     cells = []
     with contextlib.suppress(pyagrum.GumException):
         network = pyagrum.loadBN(str(path))
-        cells.append(ms(_best(partial(pyagrum.loadBN, str(path)))))
-        cells.append(ms(_best(partial(pyagrum.saveBN, network, str(path.with_stem("copy"))))))
+        cells.append(ms(best_seconds(partial(pyagrum.loadBN, str(path)))))
+        cells.append(
+            ms(best_seconds(partial(pyagrum.saveBN, network, str(path.with_stem("copy")))))
+        )
     return [*cells, "fails", "fails"][:2]
 
 
@@ -70,7 +71,7 @@ def _time_pgmpy(path: Path) -> str:
     from pgmpy import readwrite
 
     reader = getattr(readwrite, f"{_PGMPY_READERS[path.suffix[1:]]}Reader")
-    return ms(_best(lambda: reader(str(path)).get_model()))
+    return ms(best_seconds(lambda: reader(str(path)).get_model()))
 
 
 def _time_noisy(settings: Settings) -> tuple[dict[str, tuple[float, float]], float]:
@@ -87,19 +88,9 @@ def _time_noisy(settings: Settings) -> tuple[dict[str, tuple[float, float]], flo
         "MAP of three causes": partial(engine.map, evidence=evidence, variables=causes[::100]),
         "1,000 exact samples": partial(engine.sample, 1000, evidence=evidence),
     }
-    times = {title: (_once(query), _best(query)) for title, query in queries.items()}
+    times = {
+        title: (best_seconds(query, budget=0), best_seconds(query))
+        for title, query in queries.items()
+    }
     expected = math.log(1 - (1 - _PRIOR * _STRENGTH) ** _CAUSES)
     return times, abs(float(engine.log_evidence(evidence=evidence)) - expected)
-
-
-def _once(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def _best(call: Callable[[], object]) -> float:
-    times = [_once(call)]
-    while sum(times) < _SECONDS:
-        times.append(_once(call))
-    return min(times)

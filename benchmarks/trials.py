@@ -217,6 +217,14 @@ def _as_given(network: bnjax.Network, work: Work, cases: States) -> object:
     return as_frame(network, cases) if work.task == "frame" else cases
 
 
+def best_seconds(call: Callable[[], object], budget: float = 0.3) -> float:
+    """Return the least time that a call takes, repeating it for so many seconds."""
+    times = [timed(lambda _: call(), None)[0]]
+    while sum(times) < budget:
+        times.append(timed(lambda _: call(), None)[0])
+    return min(times)
+
+
 def timed(function: Callable[[Any], Any], argument: object) -> tuple[float, Any]:
     """Return the seconds that a call takes, and its result."""
     start = time.perf_counter()

@@ -7,6 +7,7 @@ float, so a case is right whenever its root comes out far above that. The others
 
 import math
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -170,15 +171,14 @@ def _ladder(plan: Plan, structure: Structure, dtype: np.dtype[np.floating]) -> l
 
 def _scaled(cases: Cases) -> tuple[Cases, NDArray[np.float64] | None]:
     """Return cases whose weights are at most 1, and the logarithm of what each was divided by."""
-    stacked, starts = cases.stacked_weights()
-    largest = np.maximum.reduceat(stacked, starts)
+    stacked, edges = cases.stacked_weights()
+    largest = np.maximum.reduceat(stacked, edges[:-1])
     largest[largest == 0] = 1
     if (largest == 1).all():
         return cases, None
-    ends = np.append(starts[1:], len(stacked))
     with np.errstate(under="ignore"):
-        stacked /= largest.repeat(ends - starts, axis=0)
-    spans = zip(cases.weights, starts.tolist(), ends.tolist(), strict=True)
-    weights = {variable: stacked[start:end].T for variable, start, end in spans}
+        stacked /= largest.repeat(np.diff(edges), axis=0)
+    spans = zip(cases.weights, pairwise(edges.tolist()), strict=True)
+    weights = {variable: stacked[start:end].T for variable, (start, end) in spans}
     # Unlike `sum`, this adds in the same order whatever the number of cases.
     return cases._replace(weights=weights), np.log(largest).cumsum(axis=0)[-1:].T

@@ -42,10 +42,10 @@ class Cases(NamedTuple):
         return np.asarray((self.weights[variable] != 1).any(axis=1))
 
     def stacked_weights(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Return a copy of all the weights (states, cases), and the first row of each variable."""
+        """Return all the weights as one array (states, cases), and the variables' edges in it."""
         parts = [weights.T for weights in self.weights.values()]
-        ends = np.cumsum([0, *map(len, parts)])
-        return np.concatenate(parts, out=np.empty((ends[-1], self.size))), ends[:-1]
+        edges = np.cumsum([0, *map(len, parts)])
+        return np.concatenate(parts, out=np.empty((edges[-1], self.size))), edges
 
     def take(self, rows: Rows) -> "Cases":
         """Return some of the cases. An array of rows gives copies."""

@@ -57,8 +57,8 @@ def unpack_cases(packed: pb.PackedCases, model: Answerer, first_row: int) -> Cas
 
 
 def _check_weights(cases: Cases, domain: Domain) -> None:
-    stacked, starts = cases.stacked_weights()
-    owners = np.repeat(list(cases.weights), np.diff(starts, append=len(stacked)))
+    stacked, edges = cases.stacked_weights()
+    owners = np.repeat(list(cases.weights), np.diff(edges))
     is_observed = cases.states.T[owners] >= 0
     faults = {
         "the weights of {} must be finite and not negative": ~((stacked >= 0) & (stacked < np.inf)),

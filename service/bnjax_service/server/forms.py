@@ -45,7 +45,7 @@ class Form:
         # Messages merge when they are joined, so this can follow any response.
         self.signature = pb.QueryResponse(content_hash=forms.content_hash).SerializeToString()
         number_bytes = engine.encoder.dtype.itemsize if question.task.gives_states else 8
-        self.answer_bytes = question.columns * number_bytes
+        self.answer_bytes = question.columns * number_bytes + 8 * question.logs
         most = min(MAX_COLUMNS, forms.settings.max_reply_bytes // number_bytes)
         if question.columns > most:
             raise TooLarge(

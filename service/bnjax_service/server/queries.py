@@ -8,7 +8,6 @@ from typing import NamedTuple
 from bnjax.errors import InvalidQuery, TooLarge
 from bnjax.model.questions import Answer
 from bnjax_service.codec.models import write_explanation
-from bnjax_service.codec.packed import FLOAT
 from bnjax_service.codec.wire import as_field
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call
@@ -69,8 +68,7 @@ class PendingQuery:
         """Yield the work on each block of cases in turn, which gives `Pieces`."""
         case_bytes = self._form.encoder.case_bytes
         block = _cases_in(_BLOCK_BYTES, case_bytes)
-        log_bytes = FLOAT.itemsize * self._form.question.logs
-        answers = min(self.count, block) * (self._form.answer_bytes + log_bytes)
+        answers = min(self.count, block) * self._form.answer_bytes
         pieces = 1 if self._is_packed else _PIECES_A_TURN
         messages = min(self.count * case_bytes, pieces * _PIECE_BYTES)
         call.hold(self.count * self._cases.case_bytes + 2 * (answers + messages))
