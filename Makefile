@@ -10,7 +10,11 @@ STUB_VENV := .venv-stubs
 STUB_TOOLS := grpcio-tools==1.71.2 mypy-protobuf==3.6.0
 STUB_OUT ?= service
 
-.PHONY: demo test lint bench stubs check-stubs check-install check-deploy check-device
+# CUDA's compiler and libraries take several GB, so they stay out of the tests' environment.
+GPU_VENV ?= .venv-gpu
+
+.PHONY: demo test lint bench stubs check-stubs check-install check-deploy check-device \
+	check-gpu-compile
 
 demo: $(VENV)/.base
 	$(BIN)/bnjax demo
@@ -49,6 +53,11 @@ check-device: $(VENV)/.extra-device
 	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest tests/executor tests/queries tests/approximate
 	$(BIN)/python -m benchmarks --no-peers --part marginals --part queries --part samplers $(ARGS)
 
+# Needs Linux, but no GPU.
+check-gpu-compile: $(GPU_VENV)/.cuda
+	JAX_PLATFORMS=cpu JAX_SKIP_CUDA_CONSTRAINTS_CHECK=1 \
+		$(GPU_VENV)/bin/python -m benchmarks.gpu_compile $(ARGS)
+
 # Needs Linux, with helm, kubectl, kube-apiserver, etcd and bwrap. See docs/kubernetes.md.
 check-deploy: $(VENV)/.extra-test
 	$(BIN)/pytest deploy/checks
@@ -60,6 +69,12 @@ $(VENV)/.base: pyproject.toml
 
 $(VENV)/.extra-%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(GPU_VENV)/.cuda: pyproject.toml
+	test -d $(GPU_VENV) || $(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --editable '.[cuda]'
+	$(GPU_VENV)/bin/pip install --quiet --no-deps pgmpy==1.1.2
 	touch $@
 
 $(STUB_VENV)/.tools: Makefile

@@ -1,0 +1,71 @@
+"""The exact kernel: all marginals of the suite, and then each query and arithmetic on alarm."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+import bnjax
+from benchmarks.gpu_compile.target import Kernel
+from benchmarks.workloads import SUITE, network_path
+from bnjax.executor.devices import GPU
+from bnjax.executor.differentiable import log_evidence_of
+from bnjax.executor.launcher import Mode, Signature
+from bnjax.executor.lowering import lower
+from bnjax.executor.program import assemble
+from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64, LoggedExtended, LoggedPlain
+from bnjax.model.cases import Cases
+from bnjax.model.questions import Task
+from bnjax.planner.einsum import Query, build_einsum
+from bnjax.planner.limits import Limits, make_plan
+from bnjax.planner.plan import Plan
+from bnjax.planner.structure import Structure
+
+_LANES = 256
+_LIMITS = Limits(memory=32 << 30, operations=10**11)
+_PLAIN = Mode(FLOAT64, is_weighted=False, draws=0)
+_VARIANTS = {
+    "float32": (Task.MARGINALS, _PLAIN._replace(semiring=FLOAT32)),
+    "extended range": (Task.MARGINALS, _PLAIN._replace(semiring=EXTENDED)),
+    "likelihoods": (Task.MARGINALS, _PLAIN._replace(is_weighted=True)),
+    "derivatives": (Task.MARGINALS, _PLAIN._replace(semiring=LoggedPlain(np.float64))),
+    "derivatives, extended range": (Task.MARGINALS, _PLAIN._replace(semiring=LoggedExtended())),
+    "MPE": (Task.MAP, _PLAIN),
+    "MPE, extended range": (Task.MAP, _PLAIN._replace(semiring=EXTENDED)),
+    "top 5": (Task.MAP, _PLAIN._replace(ranks=5)),
+    "16 samples": (Task.SAMPLE, _PLAIN._replace(draws=16)),
+}
+
+
+def kernels() -> Iterator[Kernel]:
+    """Yield each exact kernel, for one tile of cases."""
+    for network in SUITE:
+        yield _kernel(network, "marginals", Task.MARGINALS, _PLAIN, _LANES)
+    yield _kernel("alarm", "one case", Task.MARGINALS, _PLAIN, 1)
+    for title, (task, mode) in _VARIANTS.items():
+        yield _kernel("alarm", title, task, mode, _LANES)
+    yield _differentiable("alarm")
+
+
+def _planned(network: str, task: Task) -> tuple[Plan, Structure]:
+    structure = Structure.of(bnjax.load(network_path(network)))
+    query = Query(task, tuple(range(structure.variables)), frozenset())
+    return make_plan(build_einsum(structure, query), _LIMITS), structure
+
+
+def _kernel(network: str, title: str, task: Task, mode: Mode, lanes: int) -> Kernel:
+    plan, structure = _planned(network, task)
+    program = assemble(lower(plan, structure.tables), plan.einsum, GPU.in_blocks)
+    cases = Cases(np.zeros((1, structure.variables), np.int8))
+    function, arguments = Signature.of(program, mode, cases, 1, lanes).functions(None)[-1]
+    slots = program.tables.code.size * 8 // 17
+    return Kernel(f"{network}, {title}", function, arguments, program.products / slots)
+
+
+def _differentiable(network: str) -> Kernel:
+    plan, structure = _planned(network, Task.MARGINALS)
+    varied = range(len(structure.tables))
+    log_evidence = log_evidence_of(plan, structure, varied, GPU, _LIMITS.memory)
+    leaves = sum(structure.sizes) + sum(table.size for table in structure.tables)
+    function = jax.jit(jax.vmap(jax.value_and_grad(log_evidence)))
+    return Kernel(f"{network}, differentiable", function, (np.zeros((_LANES, leaves)),))
