@@ -13,7 +13,7 @@ from bnjax.errors import (
 from bnjax.formats import example, from_pgmpy, from_pyagrum, load
 from bnjax.formats.cases import CaseBatch, read_cases, stream_cases
 from bnjax.model.approximation import Diagnostics
-from bnjax.model.diagnoses import Information, Why
+from bnjax.model.diagnoses import Conflict, Information, Why
 from bnjax.model.drawing import Picture
 from bnjax.model.evidence import Likelihood
 from bnjax.model.explanation import Explanation
@@ -32,6 +32,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Assignment",
     "CaseBatch",
+    "Conflict",
     "Diagnostics",
     "Engine",
     "Error",

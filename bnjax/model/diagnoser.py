@@ -11,11 +11,18 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidQuery
 from bnjax.model.answerer import Answerer, Interventions, impossible
 from bnjax.model.cases import Cases
-from bnjax.model.diagnoses import Information, Why, checked_costs
+from bnjax.model.diagnoses import Conflict, Information, Why, checked_costs
 from bnjax.model.domain import Names
 from bnjax.model.drawing import Picture, neighbourhood, picture_of
 from bnjax.model.evidence import Evidence, first_row_of, is_single
-from bnjax.model.inquiries import Inquiry, Topic, directed, findings_in, inquire
+from bnjax.model.inquiries import (
+    DEFAULT_CONFLICT_SAMPLES,
+    Inquiry,
+    Topic,
+    directed,
+    findings_in,
+    inquire,
+)
 from bnjax.model.names import quote
 from bnjax.model.questions import Answer, Task, ask
 from bnjax.model.sensitivity import Sensitivity
@@ -78,6 +85,26 @@ class Diagnoser(Answerer):
         values, log = self._diagnosed(inquiry, cases, evidence)
         findings = self._chosen(findings_in(cases), inquiry)
         return Why(inquiry, values, log, findings).labelled(evidence)
+
+    def conflict(
+        self,
+        evidence: Evidence = None,
+        *,
+        samples: int = DEFAULT_CONFLICT_SAMPLES,
+        seed: int = 0,
+        do: Interventions = None,
+    ) -> Conflict:
+        """Return the conflict among a case's findings, and its p-value under the model.
+
+        Args:
+            samples: How many cases to draw for comparison. No p-value that they give is below
+                1 / (samples + 1).
+            seed: Fixes the draws.
+        """
+        cases = self.encoder.encode(evidence)
+        inquiry = self._inquire(Topic.CONFLICT, cases, "", None, None, do, samples, seed)
+        values, log = self._diagnosed(inquiry, cases, evidence)
+        return Conflict(inquiry.variables, values, log, inquiry.question.method).labelled(evidence)
 
     def contradiction(self, evidence: Evidence = None, *, do: Interventions = None) -> list[Any]:
         """Return the variables of some findings that are impossible together, with none to spare.

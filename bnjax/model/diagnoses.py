@@ -1,4 +1,4 @@
-"""What the information and why queries return. For a batch, each has a leading axis of cases."""
+"""What the information, why and conflict queries return. A batch adds a leading axis of cases."""
 
 import math
 import numbers
@@ -176,6 +176,26 @@ class Why(_Ranked):
     def _scores(self) -> NDArray[np.float64]:
         moved: NDArray[np.float64] = abs(self._changes()).sum(axis=-1)
         return moved.round(_CHANGE_DECIMALS)
+
+
+class Conflict(Conditioned):
+    """How badly a case's findings fit together, beside cases that the model would produce."""
+
+    @property
+    def bits(self) -> Any:
+        """Jensen's measure, as in `Why.conflict`."""
+        return self._values.T[0]
+
+    @property
+    def p_value(self) -> Any:
+        """The probability that the model gives the observed variables at least as much conflict."""
+        return self._values.T[1]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a frame with a row for each case."""
+        import pandas as pd
+
+        return pd.DataFrame(np.atleast_2d(self._values), self._labels, ["bits", "p_value"])
 
 
 def checked_costs(costs: Mapping[str, float], candidates: Domain) -> NDArray[np.float64]:

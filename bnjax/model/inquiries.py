@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidQuery
+from bnjax.model.approximation import whole_number
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names
 from bnjax.model.network_graph import NetworkGraph
@@ -16,6 +17,7 @@ from bnjax.model.questions import Question, Task, ask
 
 # A noisy table with more entries than this is varied by its parameters.
 MOST_NOISY_ENTRIES = 1 << 12
+DEFAULT_CONFLICT_SAMPLES, MAX_CONFLICT_SAMPLES = 1999, 10**6
 
 _G = TypeVar("_G", bound=NetworkGraph)
 
@@ -27,12 +29,14 @@ class Topic(enum.Enum):
         INFORMATION: The target's entropy, then each variable's mutual information with it.
         WHY: The conflict and the target's posterior; then, for each variable, the surprise of its
             finding and the posterior without it.
+        CONFLICT: The conflict and its p-value.
         CONTRADICTION: For each variable, 1 if its finding is in the contradiction, or else 0.
         SENSITIVITY: The posterior probability, then its derivative in each entry of each table.
     """
 
     INFORMATION = "information"
     WHY = "why"
+    CONFLICT = "conflict"
     CONTRADICTION = "contradiction"
     SENSITIVITY = "sensitivity"
 
@@ -45,6 +49,8 @@ class Inquiry(NamedTuple):
         variables: The candidates, the findings to withdraw, or the variables of the tables.
         state: The state of the target whose probability is differentiated.
         shapes: The shape of each of those tables.
+        samples: How many cases to draw for the p-value of a conflict.
+        seed: Fixes those draws.
     """
 
     topic: Topic
@@ -52,6 +58,8 @@ class Inquiry(NamedTuple):
     variables: Domain
     state: int = 0
     shapes: tuple[tuple[int, ...], ...] = ()
+    samples: int = 0
+    seed: int = 0
 
     @property
     def target(self) -> str:
@@ -62,6 +70,8 @@ class Inquiry(NamedTuple):
     def columns(self) -> int:
         """How many values answer one case."""
         count = len(self.variables.sizes)
+        if self.topic is Topic.CONFLICT:
+            return 2
         if self.topic is Topic.WHY:
             return (1 + count) * (1 + self.question.columns)
         if self.topic is Topic.SENSITIVITY:
@@ -78,10 +88,17 @@ def inquire(
     state: object = None,
     variables: Names | None = None,
     do: Mapping[str, object] | None = None,
+    samples: int = DEFAULT_CONFLICT_SAMPLES,
+    seed: int = 0,
 ) -> Inquiry:
     """Return an inquiry about some cases, or raise `InvalidQuery`."""
     if topic is Topic.CONTRADICTION:
         return Inquiry(topic, ask(domain, Task.MARGINALS, (), do), domain)
+    if topic is Topic.CONFLICT:
+        question = ask(domain, Task.MARGINALS, (), do)
+        samples = whole_number("samples", samples, 1, MAX_CONFLICT_SAMPLES)
+        seed = whole_number("seed", seed, 0, 2**64 - 1)
+        return Inquiry(topic, question, question.targets, samples=samples, seed=seed)
     question = ask(domain, Task.MARGINALS, [target], do)
     chosen = domain.select(variables)
     if not chosen.variables:

@@ -47,7 +47,7 @@ def test_against_enumeration(seed, either_way):
     assert_why(bnjax.Engine(network), network, target, cases, do)
 
 
-@pytest.mark.parametrize("seed", [3])
+@pytest.mark.parametrize("seed", [1, 3])
 def test_a_markov_network(seed, either_way):
     network = random_markov_network(seed, 6)
     assert_why(bnjax.Engine(network), network, "V0", mixed_cases(network, seed, 6))

@@ -131,3 +131,13 @@ def test_a_remote_model_gives_the_engines_results(client, engines, monkeypatch):
     assert names == expected_names
     with pytest.raises(bnjax.InvalidQuery, match="row 3: 'asia' is set by do"):
         client.model("asia").why("tub", cases, do={"asia": "no"})
+
+
+def test_conflict_here_and_on_a_server(run, engines, address):
+    expected = engines["asia"].conflict({"xray": "yes", "dysp": "no"}, samples=500, seed=3)
+    command = "conflict asia -exray=yes -edysp=no --samples=500 --seed=3"
+    for place in ("", f"--server {address}"):
+        line = json.loads(run(f"{command} {place} --format=json")[1])
+        assert (line["bits"], line["p_value"]) == pytest.approx((expected.bits, expected.p_value))
+    assert run(f"{command} --format=csv")[1].startswith("status,log_evidence,bits,p_value\nok,")
+    assert f"p-value of {expected.p_value:.3g}." in run(command)[1]

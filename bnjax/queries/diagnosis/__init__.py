@@ -7,6 +7,7 @@ import numpy as np
 
 from bnjax.model.inquiries import Topic
 from bnjax.model.questions import Answer
+from bnjax.queries.diagnosis.conflict import conflict
 from bnjax.queries.diagnosis.contradiction import contradiction
 from bnjax.queries.diagnosis.information import information
 from bnjax.queries.diagnosis.sensitivity import sensitivity
@@ -17,6 +18,7 @@ from bnjax.queries.router import Router
 _TOPICS = {
     Topic.INFORMATION: information,
     Topic.WHY: why,
+    Topic.CONFLICT: conflict,
     Topic.CONTRADICTION: contradiction,
     Topic.SENSITIVITY: sensitivity,
 }

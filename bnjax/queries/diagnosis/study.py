@@ -28,6 +28,7 @@ _BLOCK_NUMBERS = 1 << 18
 _MOST_NUMBERS = 1 << 24
 _FULL_TILES = 128
 _WORK_A_NUMBER = 20
+_CASE_GROUP_BYTES = 32 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +93,12 @@ class Study:
             with np.errstate(all="ignore"):  # Zeros and impossible cases pass through logarithms.
                 out.put(block, answer(cases))
         return out
+
+
+def case_groups(items: Indices, cases: Cases) -> list[Indices]:
+    """Split items, each of which makes a case, into groups of a bounded size."""
+    step = max(_CASE_GROUP_BYTES // cases.case_bytes, 1)
+    return [items[first : first + step] for first in range(0, len(items), step)]
 
 
 def withdrawn(cases: Cases, findings: NDArray[np.bool_]) -> Cases:

@@ -8,10 +8,11 @@ from functools import partial
 
 from bnjax import InvalidQuery
 from bnjax.formats.cases import CaseBatch
-from bnjax.model.inquiries import directed, varied_shape
+from bnjax.model.inquiries import DEFAULT_CONFLICT_SAMPLES, directed, varied_shape
 from bnjax.model.names import quote
 from bnjax_service.cli import options, output, sources
 from bnjax_service.cli.answers.diagnoses import (
+    ConflictReport,
     ContradictionReport,
     InformationReport,
     SensitivityReport,
@@ -44,6 +45,18 @@ def why(arguments: Namespace) -> int:
 
         states = model.domain.sizes[model.domain.position(target)]
         return score(model, ask, (2 + states) * len(model.variables), arguments)
+
+
+def conflict(arguments: Namespace) -> int:
+    """test whether each case's findings fit together, against cases drawn from the model"""
+    with sources.answerer_of(arguments) as model:
+        do, samples = sources.settings(arguments.do, model.domain), arguments.samples
+
+        def ask(cases: CaseBatch) -> ConflictReport:
+            result = model.conflict(cases, samples=samples, seed=arguments.seed or 0, do=do)
+            return ConflictReport(result, cases)
+
+        return score(model, ask, 2, arguments)
 
 
 def contradiction(arguments: Namespace) -> int:
@@ -104,6 +117,13 @@ def _top(options: ArgumentParser, default: int | None = None) -> None:
     options.add_argument("--top", type=count, default=default, metavar="K", help=meaning)
 
 
+def _samples(parser: ArgumentParser) -> None:
+    meaning = "how many cases to draw for comparison (default: %(default)s)"
+    parser.add_argument(
+        "--samples", type=options.count, default=DEFAULT_CONFLICT_SAMPLES, metavar="N", help=meaning
+    )
+
+
 def _cost(options: ArgumentParser) -> None:
     def cost(text: str) -> tuple[str, float]:
         name, _, number = text.rpartition("=")
@@ -137,6 +157,7 @@ COMMANDS: options.Commands = {
         _top,
         *_SHARED,
     ],
+    conflict: [options.add_model, _samples, options.add_seed, *_SHARED],
     contradiction: [options.add_model, *_SHARED],
     sensitivity: [
         options.add_model,

@@ -81,12 +81,12 @@ def add_method(options: ArgumentParser) -> None:
 
 def add_approximation(options: ArgumentParser) -> None:
     add = options.add_argument_group("approximate methods", "Each is for one case.").add_argument
-    add("--samples", type=_count, metavar="N", help="how many, or with the next two the most")
+    add("--samples", type=count, metavar="N", help="how many, or with the next two the most")
     add("--target-error", type=float, metavar="ERROR", help="sample down to this standard error")
     add("--seconds", type=float, help="sample for about this long")
-    add("--chains", type=_count, metavar="N", help="how many Gibbs chains to run")
-    add("--burn-in", type=_count, metavar="N", help="sweeps that each chain discards first")
-    add("--thin", type=_count, metavar="N", help="keep one sweep in so many")
+    add("--chains", type=count, metavar="N", help="how many Gibbs chains to run")
+    add("--burn-in", type=count, metavar="N", help="sweeps that each chain discards first")
+    add("--thin", type=count, metavar="N", help="keep one sweep in so many")
     add(
         "--damping", type=float, metavar="SHARE", help="what a loopy message keeps of its old value"
     )
@@ -107,7 +107,7 @@ def add_check(options: ArgumentParser) -> None:
 
 def add_draws(options: ArgumentParser) -> None:
     options.add_argument(
-        "-n", "--count", type=_count, default=10, help="for each case (default: 10)"
+        "-n", "--count", type=count, default=10, help="for each case (default: 10)"
     )
     add_seed(options)
 
@@ -166,7 +166,7 @@ def _filled(text: str) -> str:
     return text
 
 
-def _count(text: str) -> int:
+def count(text: str) -> int:
     """Read a whole number, which may be written as 1e6."""
     with contextlib.suppress(ValueError):
         if (number := float(text)).is_integer():

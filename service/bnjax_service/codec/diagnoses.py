@@ -6,7 +6,7 @@ from bnjax.errors import InvalidQuery
 from bnjax.model.cases import Cases
 from bnjax.model.diagnoser import Diagnoser
 from bnjax.model.domain import Domain
-from bnjax.model.inquiries import Inquiry, Topic, inquire
+from bnjax.model.inquiries import DEFAULT_CONFLICT_SAMPLES, Inquiry, Topic, inquire
 from bnjax.model.questions import Answer
 from bnjax_service.codec.packed import FLOAT, pack_cases, statuses_of
 from bnjax_service.v1 import diagnosis_pb2 as pb
@@ -21,14 +21,17 @@ def diagnosis_requests(
 ) -> Iterator[tuple[int, pb.DiagnoseRequest]]:
     """Yield the requests for a batch, with no model or hash yet, each after its first case."""
     named = [(domain.variables[v], state) for v, state in inquiry.question.interventions]
-    asked = {} if inquiry.topic is Topic.CONTRADICTION else {"target": inquiry.target}
+    has_target = bool(inquiry.question.targets.variables)
+    asked: dict[str, object] = {"target": inquiry.target} if has_target else {}
+    if inquiry.topic is Topic.CONFLICT:
+        asked = {"samples": inquiry.samples, "seed": inquiry.seed}
     if inquiry.topic is Topic.SENSITIVITY:
         asked["state"] = domain.states[inquiry.target][inquiry.state]
     step = _CALL_BYTES // (cases.case_bytes + FLOAT.itemsize * inquiry.columns)
     step = min(1 << max(step.bit_length() - 1, 0), _CALL_CASES)
     for first in range(0, cases.size, step):
         request = pb.DiagnoseRequest(
-            variables=inquiry.variables.variables if asked else (),
+            variables=inquiry.variables.variables if has_target else (),
             interventions={name: domain.states[name][state] for name, state in named},
             first_case=first_row + first,
             **{inquiry.topic.value: asked},  # type: ignore[arg-type]
@@ -42,8 +45,8 @@ def read_inquiry(request: pb.DiagnoseRequest, model: Diagnoser, cases: Cases) ->
     if (name := request.WhichOneof("question")) is None:
         raise InvalidQuery(f"ask one of {', '.join(topic.value for topic in Topic)}")
     topic, costs = Topic(name), request.information.costs
-    if topic is Topic.CONTRADICTION and request.variables:
-        raise InvalidQuery("a contradiction takes no variables")
+    if topic in (Topic.CONTRADICTION, Topic.CONFLICT) and request.variables:
+        raise InvalidQuery(f"a {name} takes no variables")
     if request.HasField("packed_cases") and (costs or request.sensitivity.top):
         raise InvalidQuery("a packed answer is not ranked, so it takes no costs or top")
     return inquire(
@@ -55,6 +58,8 @@ def read_inquiry(request: pb.DiagnoseRequest, model: Diagnoser, cases: Cases) ->
         request.sensitivity.state,
         request.variables or set(costs) or None,
         request.interventions or None,
+        request.conflict.samples or DEFAULT_CONFLICT_SAMPLES,
+        request.conflict.seed,
     )
 
 

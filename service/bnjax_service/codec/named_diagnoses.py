@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bnjax.model.diagnoses import Diagnosis, Information, Why
+from bnjax.model.diagnoses import Conflict, Information, Why
+from bnjax.model.results import Conditioned
 from bnjax.model.sensitivity import Sensitivity
 from bnjax_service.v1 import diagnosis_pb2 as pb
 from bnjax_service.v1.inference_pb2 import STATUS_IMPOSSIBLE, STATUS_OK
@@ -36,6 +37,12 @@ def write_why(result: Why, reply: pb.DiagnoseResponse) -> None:
             why.findings.add(variable=name, without=without, surprise=surprise)
 
 
+def write_conflict(result: Conflict, reply: pb.DiagnoseResponse) -> None:
+    """Add each case's conflict to a reply."""
+    for row, case in _possible_cases(result, reply):
+        case.conflict.bits, case.conflict.p_value = result.bits[row], result.p_value[row]
+
+
 def write_sensitivity(result: Sensitivity, top: int, reply: pb.DiagnoseResponse) -> None:
     """Add each case's derivatives to a reply: the ``top`` steepest, or all if that is 0."""
     tops = result.top(top) if top else []
@@ -55,7 +62,7 @@ def write_contradictions(found: list[list[str]], logs: Any, reply: pb.DiagnoseRe
 
 
 def _possible_cases(
-    result: Diagnosis, reply: pb.DiagnoseResponse
+    result: Conditioned, reply: pb.DiagnoseResponse
 ) -> Iterator[tuple[int, pb.CaseDiagnosis]]:
     """Add every case to a reply, and yield those that have an answer, with their rows."""
     for row, log in enumerate(result.log_evidence.tolist()):

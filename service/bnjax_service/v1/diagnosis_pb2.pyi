@@ -45,6 +45,7 @@ class DiagnoseRequest(google.protobuf.message.Message):
     WHY_FIELD_NUMBER: builtins.int
     CONTRADICTION_FIELD_NUMBER: builtins.int
     SENSITIVITY_FIELD_NUMBER: builtins.int
+    CONFLICT_FIELD_NUMBER: builtins.int
     model: builtins.str
     """The model's name."""
     first_case: builtins.int
@@ -56,7 +57,7 @@ class DiagnoseRequest(google.protobuf.message.Message):
     @property
     def variables(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The candidates to observe, the findings to withdraw, or the variables whose tables vary.
-        By default all of them. A contradiction takes none.
+        By default all of them. A contradiction or a conflict takes none.
         """
 
     @property
@@ -83,6 +84,10 @@ class DiagnoseRequest(google.protobuf.message.Message):
     def sensitivity(self) -> global___SensitivityQuestion:
         """Which table entries a posterior depends on."""
 
+    @property
+    def conflict(self) -> global___ConflictQuestion:
+        """Whether the findings fit together."""
+
     def __init__(
         self,
         *,
@@ -96,10 +101,11 @@ class DiagnoseRequest(google.protobuf.message.Message):
         why: global___WhyQuestion | None = ...,
         contradiction: global___ContradictionQuestion | None = ...,
         sensitivity: global___SensitivityQuestion | None = ...,
+        conflict: global___ConflictQuestion | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["contradiction", b"contradiction", "information", b"information", "packed_cases", b"packed_cases", "question", b"question", "sensitivity", b"sensitivity", "why", b"why"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cases", b"cases", "contradiction", b"contradiction", "first_case", b"first_case", "information", b"information", "interventions", b"interventions", "model", b"model", "packed_cases", b"packed_cases", "question", b"question", "sensitivity", b"sensitivity", "variables", b"variables", "why", b"why"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["question", b"question"]) -> typing.Literal["information", "why", "contradiction", "sensitivity"] | None: ...
+    def HasField(self, field_name: typing.Literal["conflict", b"conflict", "contradiction", b"contradiction", "information", b"information", "packed_cases", b"packed_cases", "question", b"question", "sensitivity", b"sensitivity", "why", b"why"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cases", b"cases", "conflict", b"conflict", "contradiction", b"contradiction", "first_case", b"first_case", "information", b"information", "interventions", b"interventions", "model", b"model", "packed_cases", b"packed_cases", "question", b"question", "sensitivity", b"sensitivity", "variables", b"variables", "why", b"why"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["question", b"question"]) -> typing.Literal["information", "why", "contradiction", "sensitivity", "conflict"] | None: ...
 
 global___DiagnoseRequest = DiagnoseRequest
 
@@ -160,6 +166,28 @@ class WhyQuestion(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["target", b"target"]) -> None: ...
 
 global___WhyQuestion = WhyQuestion
+
+@typing.final
+class ConflictQuestion(google.protobuf.message.Message):
+    """Asks for the conflict among a case's findings, and its p-value under the model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SAMPLES_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    samples: builtins.int
+    """How many cases to draw for comparison. 0 means 1,999."""
+    seed: builtins.int
+    """Fixes the draws."""
+    def __init__(
+        self,
+        *,
+        samples: builtins.int = ...,
+        seed: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["samples", b"samples", "seed", b"seed"]) -> None: ...
+
+global___ConflictQuestion = ConflictQuestion
 
 @typing.final
 class ContradictionQuestion(google.protobuf.message.Message):
@@ -224,6 +252,7 @@ class DiagnoseResponse(google.protobuf.message.Message):
         ln P(evidence), and `values` has these float64 columns, in the order of `variables`:
         information: the entropy, then each variable's bits;
         why: the conflict and the posterior, then each variable's surprise and posterior without it;
+        conflict: the bits and the p-value;
         contradiction: for each variable, 1 if it is in the contradiction, or else 0;
         sensitivity: the probability, then each variable's derivatives.
         """
@@ -262,6 +291,7 @@ class CaseDiagnosis(google.protobuf.message.Message):
     WHY_FIELD_NUMBER: builtins.int
     CONTRADICTION_FIELD_NUMBER: builtins.int
     SENSITIVITY_FIELD_NUMBER: builtins.int
+    CONFLICT_FIELD_NUMBER: builtins.int
     status: bnjax_service.v1.inference_pb2.Status.ValueType
     """Whether the evidence is possible."""
     log_evidence: builtins.float
@@ -282,6 +312,10 @@ class CaseDiagnosis(google.protobuf.message.Message):
     def sensitivity(self) -> global___Sensitivity:
         """Which table entries the posterior depends on."""
 
+    @property
+    def conflict(self) -> global___Conflict:
+        """Whether the findings fit together."""
+
     def __init__(
         self,
         *,
@@ -291,10 +325,11 @@ class CaseDiagnosis(google.protobuf.message.Message):
         why: global___Why | None = ...,
         contradiction: global___Contradiction | None = ...,
         sensitivity: global___Sensitivity | None = ...,
+        conflict: global___Conflict | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["answer", b"answer", "contradiction", b"contradiction", "information", b"information", "sensitivity", b"sensitivity", "why", b"why"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["answer", b"answer", "contradiction", b"contradiction", "information", b"information", "log_evidence", b"log_evidence", "sensitivity", b"sensitivity", "status", b"status", "why", b"why"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["information", "why", "contradiction", "sensitivity"] | None: ...
+    def HasField(self, field_name: typing.Literal["answer", b"answer", "conflict", b"conflict", "contradiction", b"contradiction", "information", b"information", "sensitivity", b"sensitivity", "why", b"why"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["answer", b"answer", "conflict", b"conflict", "contradiction", b"contradiction", "information", b"information", "log_evidence", b"log_evidence", "sensitivity", b"sensitivity", "status", b"status", "why", b"why"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["answer", b"answer"]) -> typing.Literal["information", "why", "contradiction", "sensitivity", "conflict"] | None: ...
 
 global___CaseDiagnosis = CaseDiagnosis
 
@@ -344,7 +379,9 @@ class Why(google.protobuf.message.Message):
     CONFLICT_FIELD_NUMBER: builtins.int
     FINDINGS_FIELD_NUMBER: builtins.int
     conflict: builtins.float
-    """Jensen's conflict, in bits: log2 of the product of each finding's probability over that of all."""
+    """Jensen's conflict, in bits: log2 of the product of each finding's probability over that of all.
+    Ordinary cases often have a little. A ConflictQuestion tells whether it is unusual.
+    """
     @property
     def posterior(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The target's posterior, given every finding."""
@@ -391,6 +428,28 @@ class Withdrawal(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["surprise", b"surprise", "variable", b"variable", "without", b"without"]) -> None: ...
 
 global___Withdrawal = Withdrawal
+
+@typing.final
+class Conflict(google.protobuf.message.Message):
+    """How badly a case's findings fit together."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BITS_FIELD_NUMBER: builtins.int
+    P_VALUE_FIELD_NUMBER: builtins.int
+    bits: builtins.float
+    """Jensen's conflict, as in Why."""
+    p_value: builtins.float
+    """The probability that the model gives the observed variables at least as much conflict."""
+    def __init__(
+        self,
+        *,
+        bits: builtins.float = ...,
+        p_value: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["bits", b"bits", "p_value", b"p_value"]) -> None: ...
+
+global___Conflict = Conflict
 
 @typing.final
 class Contradiction(google.protobuf.message.Message):

@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class DiagnosisServiceStub(object):
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     def __init__(self, channel):
@@ -49,8 +50,9 @@ class DiagnosisServiceStub(object):
 
 
 class DiagnosisServiceServicer(object):
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     def Diagnose(self, request, context):
@@ -89,8 +91,9 @@ def add_DiagnosisServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DiagnosisService(object):
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     @staticmethod

@@ -18,8 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class DiagnosisServiceStub:
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -36,8 +37,9 @@ class DiagnosisServiceStub:
     """Draws the network with each case's posteriors and findings."""
 
 class DiagnosisServiceAsyncStub:
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     Diagnose: grpc.aio.UnaryUnaryMultiCallable[
@@ -53,8 +55,9 @@ class DiagnosisServiceAsyncStub:
     """Draws the network with each case's posteriors and findings."""
 
 class DiagnosisServiceServicer(metaclass=abc.ABCMeta):
-    """Tells what to observe next, and why a posterior is what it is. Every answer is exact. The errors
-    are those of InferenceService, and impossible evidence is again the status of its own case.
+    """Tells what to observe next, and why a posterior is what it is. Every answer but a p-value is
+    exact. The errors are those of InferenceService, and impossible evidence is again the status of
+    its own case.
     """
 
     @abc.abstractmethod

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from bnjax.formats.cases import CaseBatch
-from bnjax.model.diagnoses import Information, Why
+from bnjax.model.diagnoses import Conflict, Information, Why
 from bnjax.model.results import Marginals
 from bnjax.model.sensitivity import Sensitivity
 from bnjax_service.cli.answers.rankings import Field, RankingReport, first, in_order
+from bnjax_service.cli.answers.report import Columns, Piece, Report
 from bnjax_service.cli.contradictions import sentence, written
 from bnjax_service.cli.output import aligned, printable
 
@@ -71,8 +72,28 @@ class WhyReport(RankingReport[Why]):
             figures = (*result.without[name][row], result.surprise[name][row])
             lines.append((f"without {written(name, case[name])}", *(f"{n:.4g}" for n in figures)))
         conflict = round(result.conflict[row], 3) + 0
-        verdict = ": the findings are likelier apart than together" if conflict > 0 else ""
-        yield from [*aligned(lines), "", f"The conflict is {conflict:g} bits{verdict}."]
+        yield from [*aligned(lines), "", f"The conflict is {conflict:g} bits."]
+        if conflict > 0:
+            yield "The findings are likelier apart; bnjax conflict tells whether that is unusual."
+
+
+class ConflictReport(Report[Conflict]):
+    """The conflict of each case, and its p-value."""
+
+    def _figures(self) -> list[Field]:
+        keys = ("log_evidence", "bits", "p_value")
+        return [Field(key, getattr(self.result, key)) for key in keys]
+
+    def _table(self, row: int) -> Iterator[str]:
+        bits, p_value = round(self.result.bits[row], 3) + 0, self.result.p_value[row]
+        yield f"The conflict is {bits:g} bits, with a p-value of {p_value:.3g}."
+
+    def _json(self) -> dict[str, list[Piece]]:
+        return {field.key: field.piece(np.s_[:]) for field in self._figures()}
+
+    def _columns(self) -> tuple[None, list[Columns]]:
+        figures = (field.columns(np.s_[:]) for field in self._figures())
+        return None, [Columns(["status"], self._status()), *figures]
 
 
 class SensitivityReport(RankingReport[Sensitivity]):
