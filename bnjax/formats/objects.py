@@ -42,7 +42,8 @@ def from_pgmpy(model: Any) -> Network:
                     f"the table of {quote(name)} gives {quote(str(parent))} the states "
                     f"{listing(listed)}, but its own table gives {listing(own)}"
                 )
-            table = table.take([listed.index(state) for state in own], axis)
+            places = {state: place for place, state in enumerate(listed)}
+            table = table.take([places[state] for state in own], axis)
         parents[name], tables[name] = list(map(str, given)), table
     return Network(states, parents, tables)
 

@@ -8,10 +8,11 @@ from typing import Any, TypeVar, Unpack
 from bnjax.errors import ImpossibleEvidence, InvalidQuery, Unreliable
 from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, methods_used
 from bnjax.model.cases import Cases
-from bnjax.model.domain import Domain, Names, OverDomain
+from bnjax.model.domain import Domain, Names, OverDomain, is_unordered
 from bnjax.model.drawing import Scene
 from bnjax.model.evidence import Evidence, EvidenceEncoder, first_row_of, is_single
 from bnjax.model.explanation import Explanation
+from bnjax.model.frames import is_null
 from bnjax.model.names import listing, quote
 from bnjax.model.network_graph import NetworkGraph
 from bnjax.model.questions import Answer, Question, Task, ask
@@ -28,8 +29,8 @@ class Answerer(OverDomain, ABC):
 
     Args:
         evidence: One case, as a dict from variable to a state name, a set of names, a
-            `Likelihood` or None. Or a batch: a list of such dicts, a frame of state names, or
-            an integer array (cases, variables) with -1 for not observed.
+            `Likelihood`, None or NaN. Or a batch: a list of such dicts, a frame of state names,
+            or an integer array (cases, variables) with -1 for not observed.
         variables: The variables wanted. By default all of them, observed ones too.
         do: States to set by intervention, the same in every case.
         method: ``"exact"``; ``"enumeration"``, which builds the full joint of a small network;
@@ -190,6 +191,8 @@ class Answerer(OverDomain, ABC):
         if task not in (names := [known.value for known in Task]):
             raise InvalidQuery(f"unknown task {quote(task)}; choose from {listing(names)}")
         question = ask(self.domain, Task(task), variables, do, check=check)
+        if is_unordered(order):
+            raise InvalidQuery("order must be a list of names, since a set has no order")
         given = self.domain.select(() if order is None else order).variables
         positions = [self.domain.positions[name] for name in given]
         return self.explanation(question, self.encoder.encode(evidence), positions)
@@ -210,7 +213,7 @@ def impossible(evidence: Evidence) -> ImpossibleEvidence:
     findings = [
         f"{variable}={value}" if isinstance(value, str | int) else f"{variable}=..."
         for variable, value in (evidence or {}).items()
-        if value is not None
+        if not is_null(value)
     ]
     return ImpossibleEvidence(
         "the evidence is impossible: the model gives probability 0 to "

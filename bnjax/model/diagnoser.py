@@ -15,6 +15,7 @@ from bnjax.model.diagnoses import Conflict, Information, Why, checked_costs
 from bnjax.model.domain import Names
 from bnjax.model.drawing import Picture, neighbourhood, picture_of
 from bnjax.model.evidence import Evidence, first_row_of, is_single
+from bnjax.model.frames import is_pandas
 from bnjax.model.inquiries import (
     DEFAULT_CONFLICT_SAMPLES,
     Inquiry,
@@ -54,9 +55,12 @@ class Diagnoser(Answerer):
             costs: What observing each candidate costs, to rank by bits per unit of cost.
         """
         if costs is not None:
+            if is_pandas(costs, "Series") and len(set(costs.keys())) == len(costs):
+                costs = dict(costs.items())
             if not isinstance(costs, Mapping) or not costs:
                 raise InvalidQuery(f"costs must map some variables to numbers, not {quote(costs)}")
-            priced = self.domain.select(costs.keys()).variables
+            # In the network's order, since a server gets the costs in none.
+            priced = self.domain.select(set(costs)).variables
             variables = priced if variables is None else variables
         cases = self.encoder.encode(evidence)
         inquiry = self._inquire(Topic.INFORMATION, cases, target, None, variables, do)

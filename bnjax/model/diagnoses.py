@@ -30,6 +30,9 @@ class Diagnosis(Conditioned):
         self.target = inquiry.target
         self.states = inquiry.question.targets.states[self.target]
 
+    def _compared(self) -> dict[str, Any]:
+        return super()._compared() | {"target": [self.target, self.states]}
+
 
 class _Ranked(Diagnosis):
     """Puts in order, for each case, the variables that ``is_ranked`` marks."""
@@ -39,6 +42,9 @@ class _Ranked(Diagnosis):
     ) -> None:
         super().__init__(inquiry, values, log)
         self._is_ranked = is_ranked & ~np.reshape(self.impossible, (-1, 1))
+
+    def _compared(self) -> dict[str, Any]:
+        return super()._compared() | {"order": self.order}
 
     def _scores(self) -> NDArray[np.float64]:
         raise NotImplementedError

@@ -1,12 +1,14 @@
 """The variables of a model and their states, without any probabilities."""
 
-import contextlib
 import numbers
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, KeysView, Mapping, Reversible, Sequence, Set
+from decimal import Decimal
 from functools import cached_property
 from itertools import accumulate
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,8 @@ UNOBSERVED = -1
 Names = Iterable[str] | str
 
 _MOST_SELECTIONS = 64
+# Narrower than what `float` reads, which takes "1_2" for 12.
+_NUMBER = re.compile(r"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d{1,4})?|inf(inity)?)\s*", re.A | re.I)
 
 
 class Domain:
@@ -34,6 +38,7 @@ class Domain:
         self.offsets = (0, *accumulate(self.sizes))
         self.positions = MappingProxyType({v: i for i, v in enumerate(self.variables)})
         self._selections: dict[tuple[int, ...], Domain] = {}
+        self._lookups: dict[tuple[str, type], dict[object, list[int]]] = {}
 
     def __reduce__(self) -> tuple[type["Domain"], tuple[dict[str, tuple[str, ...]]]]:
         return Domain, (dict(self.states),)
@@ -55,20 +60,31 @@ class Domain:
         states = self.states[self.variables[self.position(variable)]]
         if not isinstance(value, str | numbers.Real | np.bool_):
             raise InvalidQuery(f"{quote(value)} is not the name of a state of {quote(variable)}")
-        if (isinstance(value, str) or not retyped) and str(value) in states:
-            return states.index(str(value))
-        matches = [state for state in states if _stands_for(value, state)]
+        is_spelt = isinstance(value, str) or not retyped
+        matches = self.matches(variable, str(value)) if is_spelt else []
+        if not matches and not isinstance(value, str):
+            matches = self.matches(variable, value)
         if len(matches) > 1:
             raise InvalidQuery(
-                f"{quote(value)} could be any of the states {listing(matches)} of "
-                f"{quote(variable)}; give it as text"
+                f"{quote(value)} could be any of the states "
+                f"{listing([states[i] for i in matches])} of {quote(variable)}; give it as text"
             )
         if not matches:
             hint = "" if isinstance(value, str) else "findings are state names, never indices: "
             raise InvalidQuery(
                 f"{quote(variable)} has no state {quote(value)}; {hint}{suggest(value, states)}"
             )
-        return states.index(matches[0])
+        return matches[0]
+
+    def matches(self, variable: str, value: object) -> list[int]:
+        """Return the states that equal a text, a truth value or a number when read as one."""
+        kind = _kind_of(value)
+        if (lookup := self._lookups.get((variable, kind))) is None:
+            lookup = {}
+            for index, state in enumerate(self.states[variable]):
+                lookup.setdefault(_read_as(kind, state), []).append(index)
+            self._lookups[variable, kind] = lookup
+        return lookup.get(int(value) if isinstance(value, np.integer) else value, [])
 
     def select(self, variables: Names | None) -> "Domain":
         """Return the domain of the variables that a query asks for; None means all."""
@@ -79,7 +95,7 @@ class Domain:
         if not isinstance(variables, Iterable):
             raise InvalidQuery(f"variables must be a list of names, not {quote(variables)}")
         positions = [self.position(variable) for variable in variables]
-        if isinstance(variables, Set):
+        if is_unordered(variables):
             positions.sort()  # A set's own order changes from run to run.
         if (selection := self._selections.get(key := tuple(positions))) is None:
             if len(self._selections) >= _MOST_SELECTIONS:
@@ -110,12 +126,31 @@ class OverDomain:
         return self.domain.states
 
 
-def _stands_for(value: object, state: str) -> bool:
+def is_unordered(names: object) -> bool:
+    """Return whether something is a set with no order of its own. A mapping's keys have one."""
+    return isinstance(names, Set) and not isinstance(names, KeysView | Reversible)
+
+
+def _kind_of(value: object) -> type:
+    """Return the type that states are read as, to compare them with a value."""
+    if isinstance(value, str):
+        return str
     if isinstance(value, bool | np.bool_):
-        return state.lower() == str(value).lower()
-    with contextlib.suppress(ValueError):
-        return bool(float(state) == value)
-    return False
+        return bool
+    # Integers are compared exactly, and floats at their own precision.
+    return type(value) if isinstance(value, float | np.floating) else Decimal
+
+
+def _read_as(kind: type[Any], state: str) -> object:
+    """Return a state as a value of some type, or None if it is not one."""
+    if kind is str:
+        return state
+    if kind is bool:
+        return {"true": True, "false": False}.get(state.lower())
+    if not _NUMBER.fullmatch(state):
+        return None
+    with np.errstate(over="ignore"):
+        return kind(state)
 
 
 def _checked_states(variable: object, states: Sequence[str]) -> tuple[str, ...]:
@@ -130,7 +165,7 @@ def _checked_states(variable: object, states: Sequence[str]) -> tuple[str, ...]:
 def ordered_names(names: Iterable[str], what: str) -> tuple[str, ...]:
     """Return distinct names whose order matters as a tuple, or raise `InvalidNetwork`."""
     if type(names) not in (list, tuple) and (
-        isinstance(names, str | Set) or not isinstance(names, Iterable)
+        isinstance(names, str) or is_unordered(names) or not isinstance(names, Iterable)
     ):
         raise InvalidNetwork(f"{what} must be a list of names in order, not {quote(names)}")
     given = tuple(names)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidQuery
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED, Domain
-from bnjax.model.frames import frame_states, is_frame
+from bnjax.model.frames import READ_AS_NULL, frame_states, is_frame, is_null, is_pandas, lost_state
+from bnjax.model.labels import has_labels, label_states, labels_in
 from bnjax.model.names import quote
 
 Case = Mapping[str, object]
@@ -23,20 +24,40 @@ _SoftFindings = dict[str, tuple[list[int], list[float]]]
 
 @dataclass(frozen=True, init=False)
 class Likelihood:
-    """Virtual evidence: a non-negative weight for each state, which enters P(e) as given."""
+    """Virtual evidence: a non-negative weight for each state, which enters P(e) as given.
+
+    Args:
+        weights: A list in the order of the states, or a mapping or pandas Series by state.
+
+    Attributes:
+        labels: The state of each weight, or None if they are in the states' order.
+    """
 
     weights: tuple[float, ...]
+    labels: Sequence[object] | None = field(default=None, repr=False)
 
-    def __init__(self, weights: Iterable[float]) -> None:
+    def __init__(self, weights: Iterable[float] | Mapping[Any, float]) -> None:
+        given: Any = weights
         try:
-            if isinstance(weights, str | Mapping | Set):
-                raise TypeError
-            numbers = tuple(map(float, weights))
+            if type(given) not in (list, tuple):
+                labels, given = _labels_and_weights(given)
+                object.__setattr__(self, "labels", labels)
+            numbers = tuple(map(float, given))
         except (TypeError, ValueError, OverflowError):
             raise InvalidQuery(f"a likelihood is a list of numbers, not {quote(weights)}") from None
         if not all(0 <= weight < math.inf for weight in numbers):
             raise InvalidQuery(f"a likelihood must be finite and not negative: {quote(numbers)}")
         object.__setattr__(self, "weights", numbers)
+
+
+def _labels_and_weights(given: Any) -> tuple[Sequence[object] | None, Any]:
+    if isinstance(given, Mapping):
+        return tuple(given), given.values()
+    if is_pandas(given, "Series"):
+        return labels_in(given.index.to_flat_index()), given
+    if isinstance(given, str | Set) or has_labels(given):
+        raise TypeError
+    return None, given
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +88,7 @@ def distinct(findings: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """Return a file's findings as a case, or raise `InvalidQuery` if two of them disagree."""
     case = dict(findings)
     for variable, value in findings if len(case) < len(findings) else ():
-        if case[variable] != value:
+        if case[variable] != value or (type(case[variable]) is bool) != (type(value) is bool):
             raise InvalidQuery(f"{quote(variable)} is given twice, with different values")
     return case
 
@@ -99,6 +120,8 @@ class EvidenceEncoder:
             return evidence.cases
         if isinstance(evidence, Sequence) and not isinstance(evidence, str | bytes):
             return self._from_dicts(evidence, first_row)
+        if getattr(evidence, "coords", None) and not is_frame(evidence):
+            raise InvalidQuery("an evidence array has no labels; give state names in a data frame")
         if hasattr(type(evidence), "dtype") and not np.ma.is_masked(evidence):
             return Cases(self._from_array(np.asarray(evidence), first_row))
         if is_frame(evidence):
@@ -110,6 +133,8 @@ class EvidenceEncoder:
         )
 
     def _from_dicts(self, cases: Sequence[Case], first_row: int) -> Cases:
+        if not all(issubclass(kind, Mapping) for kind in set(map(type, cases))):
+            return self._from_any(cases, first_row)
         try:
             # With no Python code for each finding, this is several times faster than `_from_any`.
             findings: Iterable[tuple[str, object]] = chain.from_iterable(c.items() for c in cases)
@@ -125,12 +150,15 @@ class EvidenceEncoder:
         """Read every kind of finding. Errors name the row, unless ``first_row`` is None."""
         states = np.full((len(cases), len(self._largest)), UNOBSERVED, self.dtype)
         soft: _SoftFindings = {}
+        with_nulls: set[str] = set()
         for row, case in enumerate(cases):
             try:
-                self._read(case, row, states, soft)
+                self._read(case, row, states, soft, with_nulls)
             except InvalidQuery as error:
                 place = "" if first_row is None else f"row {first_row + row}: "
                 raise InvalidQuery(f"{place}{error}") from None
+        for variable in sorted(with_nulls):
+            self._check_nulls(variable, states)
         weights = {}
         for variable in sorted(soft, key=self._domain.position):
             position, (rows, numbers) = self._domain.positions[variable], soft[variable]
@@ -139,8 +167,15 @@ class EvidenceEncoder:
         return Cases(states, weights)
 
     def _read(
-        self, case: Case, row: int, states: NDArray[np.signedinteger], soft: _SoftFindings
+        self,
+        case: Case,
+        row: int,
+        states: NDArray[np.signedinteger],
+        soft: _SoftFindings,
+        with_nulls: set[str],
     ) -> None:
+        if type(case) is not dict and is_pandas(case, "Series"):
+            case = with_findings({}, case.items())
         if not isinstance(case, (dict, Mapping)):
             raise InvalidQuery(f"a case must be a dict from variable to state, not {quote(case)}")
         for variable, value in case.items():
@@ -158,8 +193,18 @@ class EvidenceEncoder:
                     f"{quote(value)} is not the name of a state of {quote(variable)}; give weights "
                     "as a bnjax.Likelihood, and alternatives as a set"
                 )
+            elif is_null(value):
+                self._domain.position(variable)
+                with_nulls.add(variable)
             else:
                 states[row, self._domain.position(variable)] = self._domain.state(variable, value)
+
+    def _check_nulls(self, variable: str, states: NDArray[np.signedinteger]) -> None:
+        """Refuse NaN where a table reader may have made it from a state, as in a frame."""
+        for state in sorted(READ_AS_NULL):
+            known = self._findings.get((variable, state))
+            if known and not (states[:, known[0]] == known[1]).any():
+                raise lost_state(f"{quote(variable)} is given as NaN", state, "give None")
 
     def _weights_of(self, variable: str, finding: Likelihood | Set[object]) -> Sequence[float]:
         states = self._domain.states[variable]
@@ -171,6 +216,12 @@ class EvidenceEncoder:
                 return named
             allowed = {self._domain.state(variable, name) for name in sorted(finding, key=str)}
             return [state in allowed for state in range(size)]
+        if finding.labels is not None:
+            try:
+                order = np.argsort(label_states(finding.labels, variable, self._domain))
+            except InvalidQuery as error:
+                raise InvalidQuery(f"a likelihood does not fit its labels: {error}") from None
+            return [finding.weights[place] for place in order]
         if len(finding.weights) != size:
             raise InvalidQuery(
                 f"{quote(variable)} has {size} states, "

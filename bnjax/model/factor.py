@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
-from bnjax.model.domain import Domain, Names, OverDomain
+from bnjax.model.domain import Domain, Names, OverDomain, is_unordered
+from bnjax.model.labels import by_label
 from bnjax.model.names import listing, quote
-from bnjax.model.tables import MAX_TABLE_ENTRIES, as_numbers, frozen
+from bnjax.model.tables import MAX_TABLE_ENTRIES, Numbers, as_numbers, frozen
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -19,16 +20,16 @@ class Factor(OverDomain):
 
     Args:
         states: Each variable's state names, in the order of the axes.
-        values: The numbers.
+        values: The numbers. A pandas object goes by its labels.
     """
 
     domain: Domain
     values: NDArray[np.float64]
 
-    def __init__(self, states: Mapping[str, Sequence[str]], values: ArrayLike) -> None:
+    def __init__(self, states: Mapping[str, Sequence[str]], values: Numbers) -> None:
         domain = Domain(states)
         what = f"the factor over {listing(domain.variables) or 'no variables'}"
-        table = as_numbers(values, domain.sizes, what)
+        table = as_numbers(by_label(values, domain.variables, domain, what), domain.sizes, what)
         if not (table.min() >= 0 and table.max() < math.inf):
             raise InvalidNetwork(f"{what} has a number that is negative or not finite")
         object.__setattr__(self, "domain", domain)
@@ -71,6 +72,8 @@ class Factor(OverDomain):
 
     def transpose(self, variables: Sequence[str]) -> "Factor":
         """Return the factor with its axes in another order."""
+        if is_unordered(variables):
+            raise InvalidQuery("the new order must be a list of names, since a set has no order")
         states = self.domain.select(variables).states
         if len(states) < len(self.variables):
             raise InvalidQuery(f"the new order must name all of {listing(self.variables)}")
@@ -92,6 +95,16 @@ class Factor(OverDomain):
         joints = joints[totals > 0] / totals[totals > 0, None, None]
         products = joints.sum(axis=2, keepdims=True) * joints.sum(axis=1, keepdims=True)
         return bool(np.allclose(joints, products, rtol=tolerance, atol=0))
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Factor)
+            and list(self.states.items()) == list(other.states.items())
+            and np.array_equal(self.values, other.values)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.variables)
 
     def __reduce__(self) -> tuple[type["Factor"], tuple[object, ...]]:
         return Factor, (dict(self.states), self.values)

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from bnjax.errors import InvalidNetwork
 from bnjax.model.domain import Domain, OverDomain
 from bnjax.model.factor import Factor
@@ -41,11 +39,7 @@ class MarkovNetwork(OverDomain, Saveable):
         return (
             isinstance(other, MarkovNetwork)
             and list(self.states.items()) == list(other.states.items())
-            and [f.variables for f in self.factors] == [f.variables for f in other.factors]
-            and all(
-                np.array_equal(ours.values, theirs.values)
-                for ours, theirs in zip(self.factors, other.factors, strict=True)
-            )
+            and self.factors == other.factors
         )
 
     def __hash__(self) -> int:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.model.domain import Domain, ordered_names
@@ -19,9 +19,9 @@ from bnjax.model.noisy import NoisyMax, NoisyOr
 from bnjax.model.noisy_table import NoisyTable, Table, checked_noisy, same_table
 from bnjax.model.reversal import reversed_tables
 from bnjax.model.saving import Saveable
-from bnjax.model.tables import checked_table
+from bnjax.model.tables import Numbers, checked_table
 
-GivenTable = ArrayLike | NoisyOr | NoisyMax
+GivenTable = Numbers | NoisyOr | NoisyMax
 _Families = Mapping[str, tuple[Sequence[str], GivenTable]]
 
 
@@ -34,6 +34,7 @@ class Network(NetworkGraph, Saveable):
         parents: Each variable's parents. Roots may be left out.
         tables: Each variable's probabilities, with an axis for each parent in order and
             then one for the variable. A row within 0.01 of summing to 1 is renormalised.
+            A pandas object goes by its labels, and so does a mapping for one row.
             A table may also be a `NoisyOr` or a `NoisyMax`; either is kept as a `NoisyMax`.
 
     Raises:
@@ -134,8 +135,8 @@ class Network(NetworkGraph, Saveable):
 
 def _checked(table: GivenTable, family: Sequence[str], domain: Domain) -> Table:
     if isinstance(table, NoisyOr | NoisyMax):
-        return checked_noisy(table, family, domain.states)
-    return checked_table(table, family, domain.states)
+        return checked_noisy(table, family, domain)
+    return checked_table(table, family, domain)
 
 
 def _families(tables: Iterable[Factor]) -> _Families:

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from bnjax.errors import InvalidNetwork, TooLarge
-from bnjax.model.domain import ordered_names
+from bnjax.model.domain import Domain, ordered_names
+from bnjax.model.frames import is_pandas
+from bnjax.model.labels import has_labels
 from bnjax.model.names import listing, quote, suggest
 from bnjax.model.noisy import NoisyMax, NoisyOr
 from bnjax.model.tables import (
@@ -104,9 +106,10 @@ def same_table(one: Table, other: Table) -> bool:
     return np.array_equal(np.asarray(one), np.asarray(other))
 
 
-def checked_noisy(given: NoisyOr | NoisyMax, family: Sequence[str], states: States) -> NoisyTable:
+def checked_noisy(given: NoisyOr | NoisyMax, family: Sequence[str], domain: Domain) -> NoisyTable:
     """Return a noisy table for the last of ``family``, or raise `InvalidNetwork`."""
     *parents, child = family
+    states = domain.states
     if isinstance(given, NoisyOr):
         given = _graded(given, family, states)
     own = states[child]
@@ -121,11 +124,11 @@ def checked_noisy(given: NoisyOr | NoisyMax, family: Sequence[str], states: Stat
     effects = zip(parents, _by_parent(given.effects, family, "effects"), strict=True)
     leak = [state == order[0] for state in own] if given.leak is None else given.leak
     try:
-        checked_leak = checked_table(leak, [child], states)
+        checked_leak = checked_table(leak, [child], domain)
     except InvalidNetwork as error:
         raise InvalidNetwork(f"in its leak, {error}") from None
     return NoisyTable(
-        effects=tuple(checked_table(effect, [parent, child], states) for parent, effect in effects),
+        effects=tuple(checked_table(effect, [parent, child], domain) for parent, effect in effects),
         leak=checked_leak,
         order=order,
         severities=tuple(map(order.index, own)),
@@ -148,10 +151,8 @@ def _graded(given: NoisyOr, family: Sequence[str], states: States) -> NoisyMax:
     return NoisyMax(effects, rows[-1], order=own[::-1] if is_present[0] else own)
 
 
-def _is_present(
-    present: object, variable: str, states: Sequence[str], what: str
-) -> NDArray[np.bool_]:
-    if isinstance(present, Mapping):
+def _is_present(present: Any, variable: str, states: Sequence[str], what: str) -> NDArray[np.bool_]:
+    if isinstance(present, Mapping) or is_pandas(present, "Series"):
         if variable not in present:
             raise InvalidNetwork(f"{what} is not told which state of {quote(variable)} is present")
         present = present[variable]
@@ -168,7 +169,7 @@ def _by_parent(given: Any, family: Sequence[str], what: str) -> list[Any]:
     is_named = hasattr(given, "keys")  # A pandas Series goes by its labels too.
     if is_named and set(given.keys()) == set(parents):
         return [given[parent] for parent in parents]
-    is_list = np.iterable(given) and not is_named and not isinstance(given, str | Set)
+    is_list = np.iterable(given) and not has_labels(given) and not isinstance(given, str | Set)
     if is_list and len(listed := list(given)) == len(parents):
         return listed
     raise InvalidNetwork(

@@ -93,6 +93,22 @@ class Result:
             return numbers
         return np.where(self._figures[..., PROBLEM_COLUMN] > 0, 2, numbers)
 
+    def _compared(self) -> dict[str, Any]:
+        """Return the parts that equal results share."""
+        return {
+            "states": list(self.domain.states.items()),
+            "values": self._values,
+            "log": self._log,
+        }
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Result):
+            return NotImplemented
+        return type(self) is type(other) and _same(self._compared(), other._compared())
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.domain.variables))
+
     def __repr__(self) -> str:
         cases = f"{len(self._log)} cases" if np.ndim(self._log) else "one case"
         variables = listing(self.domain.variables) or "no variables"
@@ -132,6 +148,13 @@ class _Probabilities(Conditioned):
 
 class ByVariable(Result, Mapping[str, Any]):
     """A result with an entry for each variable."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Mapping) and not isinstance(other, Result):
+            return _same(self, other)
+        return super().__eq__(other)
+
+    __hash__ = Result.__hash__
 
     def __contains__(self, variable: object) -> bool:
         return variable in self.domain.states
@@ -235,6 +258,9 @@ class _States(ByVariable):
 class Assignment(_States):
     """A most probable assignment: ``best["Rain"]`` is a state name, or None if there is none."""
 
+    def _compared(self) -> dict[str, Any]:
+        return dict(self)
+
     @property
     def log_probability(self) -> Any:
         """ln P(assignment, evidence): a float, or (cases,). NaN where there is no assignment."""
@@ -243,3 +269,15 @@ class Assignment(_States):
 
 class Samples(_States, Conditioned):
     """Independent draws: ``samples["Rain"]`` is an array of state names (samples,)."""
+
+
+def _same(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+    """Return whether two mappings have equal entries, with NaN equal to itself."""
+
+    def equal(one: Any, other: Any) -> bool:
+        if isinstance(one, str | list):
+            return type(other) is not np.ndarray and bool(one == other)
+        one, other = np.asarray(one), np.asarray(other)
+        return np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "f")
+
+    return ours.keys() == theirs.keys() and all(equal(ours[key], theirs[key]) for key in ours)

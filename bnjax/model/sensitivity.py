@@ -54,6 +54,9 @@ class Sensitivity(ByVariable, Diagnosis):
         self._starts = (0, *accumulate(map(math.prod, inquiry.shapes)))
         self._graph = graph
 
+    def _compared(self) -> dict[str, Any]:
+        return super()._compared() | {"state": self.state}
+
     @property
     def probability(self) -> Any:
         """The posterior probability that is differentiated."""

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bnjax.errors import InvalidNetwork
+from bnjax.model.domain import Domain
+from bnjax.model.labels import by_label
 from bnjax.model.names import quote
 
 MAX_TABLE_ENTRIES = 1 << 27
@@ -14,16 +16,18 @@ _ROUNDING = 1e-15
 _MOST_AXES = 64  # NumPy's limit.
 
 States = Mapping[str, Sequence[str]]
+Numbers = ArrayLike | Mapping[str, float]
 
 
-def checked_table(values: ArrayLike, family: Sequence[str], states: States) -> NDArray[np.float64]:
+def checked_table(values: Numbers, family: Sequence[str], domain: Domain) -> NDArray[np.float64]:
     """Return a read-only copy of a table with every row summing to 1.
 
     ``family`` names the axes: the parents, then the variable. Axes of one state may be
     left out of ``values``, and are left out of the result if NumPy cannot hold so many.
     """
+    states, what = domain.states, f"the table of {quote(family[-1])}"
     shape = tuple([len(states[variable]) for variable in family])
-    table = as_numbers(values, shape, f"the table of {quote(family[-1])}")
+    table = as_numbers(by_label(values, family, domain, what), shape, what)
     # The layout decides how a sum is rounded, and so whether a copy is left as it is.
     rows = np.ascontiguousarray(table).reshape(-1, shape[-1])
     if not (rows.min() >= 0 and rows.max() <= 2):  # Written so that NaN fails too.
@@ -67,6 +71,8 @@ def describe_row(row: int | np.integer, family: Sequence[str], states: States) -
 
 def as_numbers(values: ArrayLike, shape: tuple[int, ...], what: str) -> NDArray[np.float64]:
     """Return values as floats, if they have the shape but for axes of length 1."""
+    if np.ma.is_masked(values):
+        raise InvalidNetwork(f"{what} has masked entries; fill them in")
     try:
         table = np.asarray(values).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:

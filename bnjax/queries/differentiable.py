@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from bnjax.errors import InvalidQuery, TooLarge
+from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.executor.devices import profile_of
 from bnjax.executor.differentiable import log_evidence_of
 from bnjax.executor.segments import places_in
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.evidence import Evidence, EvidenceEncoder, is_single
 from bnjax.model.inquiries import noisy_shape, table_shape, varied_shape
+from bnjax.model.labels import by_label
 from bnjax.model.names import quote
 from bnjax.model.network import Network
 from bnjax.model.noisy_table import NoisyTable
@@ -103,7 +104,15 @@ class LogEvidence:
         domain = self._network.domain
         positions = sorted(set(map(domain.position, tables)).difference(self._set))
         names = [domain.variables[position] for position in positions]
-        return {name: _floats(tables[name], f"the table of {quote(name)}") for name in names}
+        return {name: self._table(name, tables[name]) for name in names}
+
+    def _table(self, name: str, given: Any) -> jax.Array:
+        network, what = self._network, f"the table of {quote(name)}"
+        try:
+            plain = by_label(given, (*network.parents[name], name), network.domain, what)
+        except InvalidNetwork as error:
+            raise InvalidQuery(str(error)) from None
+        return _floats(plain, what)
 
     def _form(self, name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
         network = self._network
@@ -163,7 +172,8 @@ def _floats(given: Any, what: str) -> jax.Array:
     """Return an array of JAX's default float type, unless that would lose a known number."""
     limits = np.finfo(jnp.result_type(float))
     try:
-        if isinstance(given, np.ndarray):
+        if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given)):
+            given = np.asarray(given, np.float64)
             positive = given[given > 0]
             if ((positive < limits.tiny) | (positive > limits.max)).any():
                 raise OverflowError

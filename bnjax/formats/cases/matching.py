@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from bnjax.errors import InvalidQuery
@@ -59,6 +59,7 @@ class Matcher:
         self._variables = Spellings(domain.variables)
         self._titles = Spellings((*domain.variables, *carry, *ignore))
         self._states: dict[str, Spellings] = {}
+        self._numbers = cache(self._states_by_number)
         self._seen: set[str] = set()
         self.state = lru_cache(_MOST_REMEMBERED)(self._state)
 
@@ -107,8 +108,8 @@ class Matcher:
     def _state(self, variable: str, text: str) -> int:
         """Return the index of the state in a cell, or -1 if it is missing."""
         states = self.domain.states[variable]
-        if text in states:
-            return states.index(text)
+        if exact := self.domain.matches(variable, text):
+            return exact[0]
         if variable not in self._states:
             self._states[variable] = Spellings(states)
         matches = self._states[variable].matches(text)
@@ -120,9 +121,15 @@ class Matcher:
                 )
             return UNOBSERVED
         if not matches and (number := _number(text)) is not None:
-            matches = [state for state in states if _number(state) == number]
+            matches = self._numbers(variable).get(number, [])
         # For no match, the domain words the error.
         return self.domain.state(variable, _only(text, matches, "states") or text)
+
+    def _states_by_number(self, variable: str) -> dict[Decimal | None, list[str]]:
+        found: dict[Decimal | None, list[str]] = {}
+        for state in self.domain.states[variable]:
+            found.setdefault(_number(state), []).append(state)
+        return found
 
 
 def _only(text: str, matches: list[str], kind: str) -> str | None:
