@@ -34,6 +34,7 @@ _FLOAT32_TABLES = 128
 _FLOAT32_LOG_PER_TABLE = 2**-23 / 1e-5
 _FLOAT32_FLOOR, FLOAT64_FLOOR = math.log(1e-24), math.log(1e-280)
 _SCRATCH_BYTES = 32 << 20
+_MAX_MANTISSAS = 1000  # Each is at least 1/2, so a product of this many cannot underflow.
 
 
 class _Rung(NamedTuple):
@@ -180,5 +181,20 @@ def _scaled(cases: Cases) -> tuple[Cases, NDArray[np.float64] | None]:
         stacked /= largest.repeat(np.diff(edges), axis=0)
     spans = zip(cases.weights, pairwise(edges.tolist()), strict=True)
     weights = {variable: stacked[start:end].T for variable, (start, end) in spans}
-    # Unlike `sum`, this adds in the same order whatever the number of cases.
-    return cases._replace(weights=weights), np.log(largest).cumsum(axis=0)[-1:].T
+    return cases._replace(weights=weights), _log_of_product(largest).T
+
+
+def _log_of_product(factors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the logarithm (1, cases) of the product of positive factors (n, cases).
+
+    Adding their logarithms would round at the size of the total each time. Exponents add exactly.
+    """
+    mantissas, exponents = np.frexp(factors)
+    total = exponents.sum(axis=0, dtype=np.int64)
+    while len(mantissas) > 1:
+        parts = np.split(mantissas, range(_MAX_MANTISSAS, len(mantissas), _MAX_MANTISSAS))
+        mantissas, exponents = np.frexp([part.prod(axis=0) for part in parts])
+        total += exponents.sum(axis=0)
+    # With mantissas from 1 up, a product of 1 gives exactly 0.
+    logs: NDArray[np.float64] = np.log(2 * mantissas) + (total - 1) * math.log(2)
+    return logs
