@@ -31,6 +31,7 @@ from benchmarks.workloads import (
     network_path,
     polytree,
 )
+from bnjax.executor.host import usable_cores
 from bnjax.model.answerer import Answerer
 from bnjax.model.diagnoser import Diagnoser
 from bnjax_service import Client
@@ -150,8 +151,6 @@ def time_products(name: str, options: Options) -> tuple[int, float]:
 
 def measure_bandwidth(size: int) -> float:
     """Return the bytes a second that every core together moves, multiplying arrays of a size."""
-    from bnjax.executor.devices import usable_cores
-
     cores, turns = usable_cores(), (1 << 31) // size
 
     def multiply(arrays: NDArray[np.float64]) -> None:

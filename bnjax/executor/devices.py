@@ -1,17 +1,19 @@
 """Choosing a device, and the schedule and tile sizes that suit it."""
 
-import os
+import importlib.util
+import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
 
 from bnjax.errors import InvalidQuery
+from bnjax.executor.forks import check_not_forked
+from bnjax.executor.host import host_memory as host_memory
+from bnjax.executor.host import usable_cores as usable_cores
 from bnjax.model.names import quote
 
-_MOST_CPU_BYTES = 4 << 30
-_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
+_MAX_CPU_BYTES = 4 << 30
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,6 @@ class Profile:
     launch_bytes: int
     threads: int
     compiler_options: tuple[tuple[str, Any], ...]
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on, or that XLA is told to use."""
-    if (threads := os.environ.get("PJRT_NPROC", "")).isdecimal() and int(threads):
-        return int(threads)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 # Tiles of under 32 lanes pay only where they put more cores to work. At its highest level, LLVM
@@ -75,6 +70,35 @@ def profile_of(device: jax.Device) -> Profile:
     return CPU if device.platform == "cpu" else GPU
 
 
+def compile_for(lowered: jax.stages.Lowered, profile: Profile) -> jax.stages.Compiled:
+    """Compile with those of a profile's options that this JAX has. They only add speed."""
+    options = dict(profile.compiler_options)
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not (rejected := [name for name in options if name in str(error)]):
+                raise
+            del options[rejected[0]]
+
+
+class _PluginFailures(logging.Filter):
+    """Keeps the reasons why JAX's plugins did not start, which JAX logs and does not raise."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reasons: list[str] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info:
+            self.reasons.append(str(record.exc_info[1]))
+        return True
+
+
+_plugin_failures = _PluginFailures()
+logging.getLogger("jax._src.xla_bridge").addFilter(_plugin_failures)
+
+
 def find_device(device: jax.Device | str | None) -> jax.Device:
     """Return the device named, or by default a GPU where JAX finds one and otherwise the CPU."""
     return find_devices(device)[0]
@@ -82,6 +106,7 @@ def find_device(device: jax.Device | str | None) -> jax.Device:
 
 def find_devices(device: jax.Device | str | None) -> list[jax.Device]:
     """Return the one device given, or else every local device of the kind."""
+    check_not_forked()
     if isinstance(device, jax.Device):
         return [device]
     if device is not None and device not in ("cpu", "gpu", "cuda"):
@@ -89,22 +114,13 @@ def find_devices(device: jax.Device | str | None) -> list[jax.Device]:
     try:
         return list(jax.local_devices(backend=device))
     except RuntimeError as error:
-        raise InvalidQuery(
-            f"JAX finds no {device or 'usable'} device; for a GPU, install bnjax's 'cuda' extra"
-        ) from error
-
-
-def host_memory() -> int:
-    """Return the bytes of the host, or of the container if that has fewer."""
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if _CGROUP_MEMORY.exists() and (quota := _CGROUP_MEMORY.read_text().strip()).isdigit():
-        host = min(host, int(quota))
-    return host
+        reason = "; ".join(_plugin_failures.reasons) or str(error).rstrip(".")
+        if device in ("gpu", "cuda") and not importlib.util.find_spec("jax_plugins"):
+            reason += ". For an NVIDIA GPU, install bnjax's 'cuda' extra"
+        raise InvalidQuery(f"JAX finds no {device or 'usable'} device: {reason}") from error
 
 
 def default_memory_limit(device: jax.Device) -> int:
     """Return a quarter of the host's or container's memory, up to 4 GiB or half of a GPU's."""
     own: int = (device.memory_stats() or {}).get("bytes_limit", 0)
-    return min(
-        host_memory() // 4, own // 2 if device.platform == "gpu" and own else _MOST_CPU_BYTES
-    )
+    return min(host_memory() // 4, own // 2 if device.platform == "gpu" and own else _MAX_CPU_BYTES)

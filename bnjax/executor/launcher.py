@@ -10,7 +10,7 @@ from jax.sharding import Sharding
 from numpy.typing import NDArray
 
 from bnjax.executor import kernel
-from bnjax.executor.devices import profile_of
+from bnjax.executor.devices import compile_for, profile_of
 from bnjax.executor.memory import Lease
 from bnjax.executor.program import Program, Ratios, Tables
 from bnjax.executor.semirings import Semiring
@@ -102,10 +102,10 @@ class Signature:
 
 @lru_cache(maxsize=_MOST_EXECUTABLES)
 def _compile(signature: Signature, device: jax.Device) -> list[jax.stages.Compiled]:
-    options = dict(profile_of(device).compiler_options)
+    profile = profile_of(device)
     functions = signature.functions(jax.device_put(np.uint32(0), device).sharding)
     with jax.enable_x64(True), jax.threefry_partitionable(True), jax.disable_jit(False):
-        return [function.lower(*arguments).compile(options) for function, arguments in functions]
+        return [compile_for(jitted.lower(*arguments), profile) for jitted, arguments in functions]
 
 
 class Launcher:

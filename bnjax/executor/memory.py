@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+from bnjax.executor.forks import check_not_forked
+
 # Entries have overheads that their sizes leave out, so their number is bounded too.
 _MOST_ENTRIES = 256
 
@@ -40,7 +42,8 @@ class MemoryBudget:
         self._released = threading.Condition(self._lock)
 
     def get(self, key: Hashable) -> Any:
-        """Return a cached program, or None."""
+        """Return a cached program, or None. Every query, exact or not, starts here."""
+        check_not_forked()
         with self._lock:
             if key not in self._programs:
                 return None

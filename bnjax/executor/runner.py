@@ -9,7 +9,8 @@ from itertools import cycle, islice
 
 import jax
 
-from bnjax.executor.devices import profile_of, usable_cores
+from bnjax.executor.devices import profile_of
+from bnjax.executor.host import usable_cores
 from bnjax.executor.launcher import Launcher, Mode, Signature
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.program import Program, Trace
