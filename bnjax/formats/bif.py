@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork
-from bnjax.formats.draft import Draft, Family
+from bnjax.formats.draft import NONCAUSAL, Draft, Family
 from bnjax.formats.rows import child_slowest, counted_numbers, keyed_rows
 from bnjax.formats.scanner import C_COMMENT, Misread, Scanner, located, skipping
 from bnjax.formats.writing import check_names, plain_rows, row_texts
@@ -87,7 +87,8 @@ def write_bif(network: Network) -> Iterator[str]:
     yield "network unknown {\n}"
     for name, names in states.items():
         yield f"variable {_quoted(name)} {{"
-        yield f"  type discrete [ {len(names)} ] {{ {', '.join(names)} }};\n}}"
+        yield f"  type discrete [ {len(names)} ] {{ {', '.join(names)} }};"
+        yield f"  property {NONCAUSAL} = true;\n}}" if name in network.noncausal else "}"
     for name, parents in network.parents.items():
         given = f" | {', '.join(map(_quoted, parents))}" if parents else ""
         yield f"probability ( {_quoted(name)}{given} ) {{"
@@ -98,12 +99,13 @@ def write_bif(network: Network) -> Iterator[str]:
 
 
 def _read_variable(scanner: Scanner, block: re.Match[str], draft: Draft) -> None:
-    scanner.take(_PROPERTIES)
+    before = scanner.take(_PROPERTIES)
     declared = scanner.expect(_TYPE, "'type discrete [ n ] { states };'")
     count = int(declared[1])
     with located(declared.start(1)):
         draft.declare(_unquote(block[2]), _names(declared[2], count), count)
-    scanner.take(_PROPERTIES)
+    if any(found and NONCAUSAL in found[0] for found in (before, scanner.take(_PROPERTIES))):
+        draft.noncausal.add(_unquote(block[2]))
     scanner.expect(_CLOSE, "'}' or a property")
 
 

@@ -14,6 +14,9 @@ from bnjax.model.names import quote, suggest
 from bnjax.model.network import GivenTable, Network
 from bnjax.model.tables import MAX_TABLE_ENTRIES, States, describe_row, storable_shape
 
+# The property that marks a variable of `Network.noncausal` in a file.
+NONCAUSAL = "bnjax_noncausal"
+
 _KINDS = {
     "decision": "a decision node of an influence diagram",
     "utility": "a utility node of an influence diagram",
@@ -78,6 +81,7 @@ class Draft:
 
     def __init__(self) -> None:
         self.states: dict[str, Sequence[str]] = {}
+        self.noncausal: set[str] = set()
         self._definitions: dict[str, _Definition] = {}
         self._states = 0
 
@@ -121,7 +125,7 @@ class Draft:
             with located(position):
                 tables[family.child] = read(family)
         parents = {child: d.family.parents for child, d in self._definitions.items()}
-        return Network(self.states, parents, tables)
+        return Network(self.states, parents, tables, self.noncausal)
 
     def _entries(self, family: Family, is_noisy: bool, room: int) -> int:
         for name in (family.child, *family.parents):

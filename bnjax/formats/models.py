@@ -10,6 +10,7 @@ from bnjax.errors import InvalidNetwork
 from bnjax.formats import limits, text
 from bnjax.formats.bif import write_bif
 from bnjax.formats.detection import parse_model
+from bnjax.formats.garbling import GARBLED, REMEDY, check_guessed_names
 from bnjax.formats.net import write_net
 from bnjax.formats.replacing import replacing
 from bnjax.formats.text import FilePath, format_suffix, text_of
@@ -36,22 +37,33 @@ MODEL_SUFFIXES = tuple(f".{name}" for name in (*_WRITERS, *_OTHER_NAMES, "dne", 
 EXAMPLES = Path(__file__).with_name("examples")
 
 
-def load(path: FilePath) -> Network | Any:
+def load(path: FilePath, *, encoding: str | None = None) -> Network | Any:
     """Read a `Network` from BIF, XMLBIF, NET, XDSL, DNE or DSC, or a `MarkovNetwork` from UAI.
 
     The content decides the format, whatever the file is called. It may be gzipped.
 
+    Args:
+        encoding: That of the text, such as ``"gbk"``. It is needed unless the file is UTF-8, has
+            a byte order mark, is XML that declares it, or is Western text in Windows-1252.
+
     Raises:
         InvalidNetwork: Naming the file, the line or variable, and the cause.
     """
-    with text_of(path, InvalidNetwork) as content:
-        return parse_model(content)
+    return load_bytes(None, path, encoding)
 
 
-def load_bytes(data: bytes, path: FilePath) -> Model:
+def load_bytes(data: bytes | None, path: FilePath, encoding: str | None = None) -> Model:
     """Like `load`, for the bytes of a file that has been read. ``path`` names it in errors."""
-    with text_of(path, InvalidNetwork, data) as content:
-        return parse_model(content)
+    with text_of(path, InvalidNetwork, data, encoding) as (content, is_guessed):
+        try:
+            model = parse_model(content)
+            if is_guessed:
+                check_guessed_names(model.domain, path)
+        except InvalidNetwork as error:
+            if is_guessed and GARBLED.search(str(error)):
+                raise InvalidNetwork(f"{error}; {REMEDY}") from None
+            raise
+        return model
 
 
 def save(model: Model, path: FilePath, format: str | None = None) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork
 from bnjax.formats.blocks import Block, Statement, family_in, names_in, parse_blocks
-from bnjax.formats.draft import Draft, Family, unsupported
+from bnjax.formats.draft import NONCAUSAL, Draft, Family, unsupported
 from bnjax.formats.rows import bracketed_rows
 from bnjax.formats.scanner import STRING, located, skipping
 from bnjax.formats.writing import check_names, plain_rows, row_texts
@@ -42,7 +42,8 @@ def write_net(network: Network) -> Iterator[str]:
     yield "net\n{\n}"
     for name, states in network.states.items():
         listed = " ".join(f'"{state}"' for state in states)
-        yield f"node {name}\n{{\n  states = ( {listed} );\n}}"
+        yield f"node {name}\n{{\n  states = ( {listed} );"
+        yield f'  {NONCAUSAL} = "true";\n}}' if name in network.noncausal else "}"
     for name, parents in network.parents.items():
         given = f" | {' '.join(parents)}" if parents else ""
         yield f"potential ( {name}{given} )\n{{\n  data ="
@@ -68,7 +69,9 @@ def _read_block(block: Block, draft: Draft) -> None:
             f"but found {quote(block.head)}"
         )
     if kind == "node":
-        draft.declare(" ".join(names_in(rest)), _states(block))
+        draft.declare(name := " ".join(names_in(rest)), _states(block))
+        if block.fields([NONCAUSAL]):
+            draft.noncausal.add(name)
     elif kind == "potential":
         child, parents = family_in(kind, rest)
         fields = block.fields(("data", "model_data"))

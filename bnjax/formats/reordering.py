@@ -23,4 +23,4 @@ def reordered(network: Network, states: States) -> Network:
         else:
             wide = [places[v] for v in (*parents, name) if len(places[v]) > 1]
             tables[name] = table.squeeze()[np.ix_(*wide)]
-    return Network(states, network.parents, tables)
+    return Network(states, network.parents, tables, network.noncausal)

@@ -20,6 +20,10 @@ from bnjax.model.tables import MAX_TABLE_ENTRIES
 
 HEADER = re.compile(r"(?:\s++|#[^\r\n]*+)*+(?:MARKOV|BAYES)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#[^\r\n]*")
+# pyAgrum's files do not name it, but its layout and comments give them away.
+_NAMED_SCOPE = re.compile(r"^[ \t]*+\d++(?:[ \t]++\d++)++([ \t]*+)#(.*)", re.MULTILINE)
+_AGRUM_BAYES = re.compile(r"BAYES\n\d++\n(?:\d++ )++\n\d++\n")
+_AGRUM_MARKOV = re.compile(r"# nbr Nodes\s[^#]*+# nbr Factors")
 
 
 class _Words:
@@ -65,7 +69,7 @@ def parse_uai(text: str) -> MarkovNetwork:
     with the child's axis first, or with rows that do not sum to 1.
     """
     words = _Words(text)
-    words.take(1, "the header")
+    (header,) = words.take(1, "the header")
     sizes = words.counted("the numbers of states")
     limits.check_domain(len(sizes), sum(sizes))
     names = {size: tuple(map(str, range(size))) for size in set(sizes)}
@@ -73,6 +77,7 @@ def parse_uai(text: str) -> MarkovNetwork:
     (count,) = words.integers(1, "the number of factors")
     limits.check_limit(count, limits.MAX_STATEMENTS, "factors")
     scopes = [words.counted(f"the scope of factor {index}") for index in range(count)]
+    is_agrum = _is_from_pyagrum(text, header.upper(), scopes)
     factors = []
     for index, scope in enumerate(scopes):
         what = f"the table of factor {index}"
@@ -80,6 +85,8 @@ def parse_uai(text: str) -> MarkovNetwork:
             raise InvalidNetwork(
                 f"factor {index} has a repeated or unknown variable: {quote(scope)}"
             )
+        if is_agrum:  # Against the format, it has the first parent vary fastest.
+            scope = [*scope[-2::-1], scope[-1]]
         shape = [sizes[variable] for variable in scope if sizes[variable] != 1]
         (entries,) = words.integers(1, what)
         if len(shape) > 64 or entries != math.prod(shape):
@@ -89,6 +96,30 @@ def parse_uai(text: str) -> MarkovNetwork:
         factors.append(Factor({str(variable): states[str(variable)] for variable in scope}, table))
     words.finish("the last table")
     return MarkovNetwork(states, factors)
+
+
+def _is_from_pyagrum(text: str, header: str, scopes: list[list[int]]) -> bool:
+    """Return whether the tables are in pyAgrum's order, or raise if their order is unknown."""
+    if "#" not in text:
+        return False
+    if header == "MARKOV":
+        if _AGRUM_MARKOV.search(text) and any(len(scope) > 1 for scope in scopes):
+            raise InvalidNetwork(
+                "pyAgrum wrote this Markov network, and the order of its tables' axes cannot be "
+                "told from the file; build a MarkovNetwork from its factors instead"
+            )
+        return False
+    found = [line.groups() for line in islice(_NAMED_SCOPE.finditer(text), len(scopes) + 1)]
+    if len(found) != len(scopes) or all(len(scope) < 3 for scope in scopes):
+        return False
+    if _AGRUM_BAYES.match(text):
+        return True
+    if all(gap == "   " or re.fullmatch(r"\s*[\w.-]+\s*", name) for gap, name in found):
+        raise InvalidNetwork(
+            "each scope ends in a name, as in pyAgrum's files, whose tables have the parents "
+            "swapped. If it is from pyAgrum, save it as BIF or NET; if not, remove those comments"
+        )
+    return False
 
 
 def write_uai(model: Network | MarkovNetwork) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from bnjax.errors import InvalidNetwork
+from bnjax.errors import InvalidNetwork, InvalidQuery
 from bnjax.model.names import quote
 from bnjax.model.network import Network
 from bnjax.model.noisy_table import MAX_EXPANDED_ENTRIES
@@ -31,15 +31,18 @@ def check_names(network: Network, title: str, variable: str, state: str, rule: s
 
 
 def plain_rows(network: Network, variable: str) -> NDArray[np.float64]:
-    """Return the rows of a table, expanding a noisy one unless it is wide."""
+    """Return the rows of a table, expanding a noisy one unless it is wide or would underflow."""
     table = network.tables[variable]
-    if variable in network.noisy and table.size > MAX_EXPANDED_ENTRIES:
-        raise InvalidNetwork(
-            f"the noisy table of {quote(variable)} would expand to over {MAX_EXPANDED_ENTRIES:,} "
-            "entries. Only XDSL holds one as it is, and only if each parent has a state in "
-            "which it has no effect"
-        )
-    return np.asarray(table).reshape(-1, len(network.states[variable]))
+    cause = f"over {MAX_EXPANDED_ENTRIES:,} entries"
+    if variable not in network.noisy or table.size <= MAX_EXPANDED_ENTRIES:
+        try:
+            return np.asarray(table).reshape(-1, len(network.states[variable]))
+        except InvalidQuery:
+            cause = "probabilities under 1e-308, which would be saved as 0"
+    raise InvalidNetwork(
+        f"the noisy table of {quote(variable)} would expand to {cause}. Only XDSL holds one as it "
+        "is, and only if each parent has a state in which it has no effect"
+    )
 
 
 def row_texts(rows: NDArray[np.float64], separator: str = " ") -> Iterator[str]:

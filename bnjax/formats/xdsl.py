@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork
-from bnjax.formats.draft import Draft, Family, unsupported
+from bnjax.formats.draft import NONCAUSAL, Draft, Family, unsupported
 from bnjax.formats.markup import text_in
 from bnjax.formats.reordering import reordered
 from bnjax.formats.rows import certain_rows, child_fastest, counted_numbers
@@ -45,6 +45,8 @@ def read_xdsl(root: Element) -> Network:
         # A state that stands for a number or a range need not have a name.
         states = enumerate(node.findall("state"))
         draft.declare(name, [state.get("id", "").strip() or f"State{i}" for i, state in states])
+        if node.find(f"property[@id='{NONCAUSAL}']") is not None:
+            draft.noncausal.add(name)
         parents = text_in(node, "parents", quote(name), required=False).split()
         if agrum and len(parents) > 1:
             if agrum > _LAST_CHECKED_AGRUM:
@@ -131,7 +133,9 @@ def _with_writable_tables(network: Network) -> Network:
     }
     if not expanded:
         return network
-    return Network(network.states, network.parents, {**network.tables, **expanded})
+    return Network(
+        network.states, network.parents, {**network.tables, **expanded}, network.noncausal
+    )
 
 
 def _written_order(network: Network) -> dict[str, tuple[str, ...]]:
@@ -163,7 +167,10 @@ def _node_lines(network: Network, name: str) -> Iterator[str]:
         rows = np.vstack([*(e[r] for e, r in zip(table.effects, ranks, strict=True)), table.leak])
     else:
         rows = plain_rows(network, name)
-    yield f"      <{tag}>{' '.join(row_texts(rows))}</{tag}>\n    </{kind}>"
+    yield f"      <{tag}>{' '.join(row_texts(rows))}</{tag}>"
+    if name in network.noncausal:
+        yield f'      <property id="{NONCAUSAL}">true</property>'
+    yield f"    </{kind}>"
 
 
 def _idle_states(table: NoisyTable) -> list[NDArray[np.bool_]]:

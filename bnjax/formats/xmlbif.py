@@ -6,7 +6,7 @@ from html import escape
 from xml.etree.ElementTree import Element
 
 from bnjax.errors import InvalidNetwork
-from bnjax.formats.draft import Draft, unsupported
+from bnjax.formats.draft import NONCAUSAL, Draft, unsupported
 from bnjax.formats.markup import text_in
 from bnjax.formats.rows import child_fastest, child_slowest
 from bnjax.formats.writing import check_names, plain_rows, row_texts
@@ -29,6 +29,8 @@ def read_xmlbif(root: Element) -> Network:
             if kind.strip().lower() not in _CHANCE_KINDS:
                 raise unsupported(name, kind.strip())
         draft.declare(name, [_name(e.text) for e in variable if e.tag in ("outcome", "value")])
+        if any(NONCAUSAL in (found.text or "") for found in variable.iterfind("property")):
+            draft.noncausal.add(name)
     for number, table in enumerate((e for e in networks[0].iter() if e.tag in _ORDERS), start=1):
         child = _name(text_in(table, "for", f"table {number}"))
         numbers = text_in(table, "table", f"the table of {quote(child)}")
@@ -46,6 +48,8 @@ def write_xmlbif(network: Network) -> Iterator[str]:
     for name, states in network.states.items():
         yield f'<VARIABLE TYPE="nature">\n  <NAME>{escape(name)}</NAME>'
         yield from (f"  <OUTCOME>{escape(state)}</OUTCOME>" for state in states)
+        if name in network.noncausal:
+            yield f"  <PROPERTY>{NONCAUSAL} = true</PROPERTY>"
         yield "</VARIABLE>"
     for name, parents in network.parents.items():
         yield f"<DEFINITION>\n  <FOR>{escape(name)}</FOR>"

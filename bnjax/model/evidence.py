@@ -133,11 +133,11 @@ class EvidenceEncoder:
         )
 
     def _from_dicts(self, cases: Sequence[Case], first_row: int) -> Cases:
-        if not all(issubclass(kind, Mapping) for kind in set(map(type, cases))):
+        if not cases or not isinstance(cases[0], Mapping):
             return self._from_any(cases, first_row)
         try:
             # With no Python code for each finding, this is several times faster than `_from_any`.
-            findings: Iterable[tuple[str, object]] = chain.from_iterable(c.items() for c in cases)
+            findings = chain.from_iterable(map(type(cases[0]).items, cases))
             codes = np.fromiter(map(self._codes.__getitem__, findings), np.intp)
         except (KeyError, TypeError, AttributeError):
             return self._from_any(cases, first_row)

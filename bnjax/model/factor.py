@@ -46,7 +46,14 @@ class Factor(OverDomain):
             raise TooLarge(
                 f"the product has {entries:,} entries, and the limit is {MAX_TABLE_ENTRIES:,}"
             )
-        return Factor(states, self._spread(states) * other._spread(states))
+        try:
+            with np.errstate(under="raise"):
+                return Factor(states, self._spread(states) * other._spread(states))
+        except FloatingPointError:
+            raise InvalidQuery(
+                "the product has numbers under 1e-308, which a factor cannot hold; scale the "
+                "factors, or give them to an Engine as a MarkovNetwork"
+            ) from None
 
     def sum_out(self, variables: Names) -> "Factor":
         """Return the factor with one variable or several summed out."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
-from bnjax.model.domain import Domain, ordered_names
+from bnjax.model.domain import Domain, Names, ordered_names
 from bnjax.model.drawing import is_drawable, picture_of
 from bnjax.model.factor import Factor
 from bnjax.model.names import listing, quote, suggest
@@ -36,18 +36,22 @@ class Network(NetworkGraph, Saveable):
             then one for the variable. A row within 0.01 of summing to 1 is renormalised.
             A pandas object goes by its labels, and so does a mapping for one row.
             A table may also be a `NoisyOr` or a `NoisyMax`; either is kept as a `NoisyMax`.
+        noncausal: The variables whose parents are not their causes, so that `do` refuses them.
+            `reverse_arc` and `remove` add to these. They take no part in ``==``.
 
     Raises:
         InvalidNetwork: If the parts do not describe a probability distribution.
     """
 
     tables: Mapping[str, Table]
+    noncausal: frozenset[str]
 
     def __init__(
         self,
         states: Mapping[str, Sequence[str]],
         parents: Mapping[str, Sequence[str]] | None = None,
         tables: Mapping[str, GivenTable] | None = None,
+        noncausal: Names = (),
     ) -> None:
         domain = Domain(_mapping("states", states))
         if not domain.variables:
@@ -62,6 +66,7 @@ class Network(NetworkGraph, Saveable):
         object.__setattr__(self, "domain", domain)
         object.__setattr__(self, "parents", MappingProxyType(arcs))
         object.__setattr__(self, "tables", MappingProxyType(checked))
+        object.__setattr__(self, "noncausal", frozenset(self._known(noncausal)))
 
     def factor(self, variable: str) -> Factor:
         """Return a variable's table as a factor over its parents and itself. Noisy ones expand."""
@@ -99,15 +104,19 @@ class Network(NetworkGraph, Saveable):
     def _plain(self, variable: str) -> NDArray[np.float64]:
         try:
             return np.asarray(self.tables[variable])
-        except TooLarge as error:
-            raise TooLarge(f"{quote(variable)}: {error}") from None
+        except (TooLarge, InvalidQuery) as error:
+            raise type(error)(f"{quote(variable)}: {error}") from None
 
     def _replacing(self, changed: _Families, without: str | None = None) -> "Network":
         kept = [variable for variable in self.variables if variable != without]
+        # Tables that change together keep their product, but none is its variable's own mechanism
+        # any more. An intervention replaces one table, so it is still right for all the others.
+        noncausal = self.noncausal.union(changed if len(changed) > 1 else ())
         return Network(
             {v: self.states[v] for v in kept},
             {v: changed[v][0] if v in changed else self.parents[v] for v in kept},
             {v: changed[v][1] if v in changed else self.tables[v] for v in kept},
+            noncausal - {without},
         )
 
     def _repr_svg_(self) -> str | None:
@@ -126,7 +135,7 @@ class Network(NetworkGraph, Saveable):
         return hash(self.variables)
 
     def __reduce__(self) -> tuple[type["Network"], tuple[object, ...]]:
-        return Network, (dict(self.states), dict(self.parents), dict(self.tables))
+        return Network, (dict(self.states), dict(self.parents), dict(self.tables), self.noncausal)
 
     def __repr__(self) -> str:
         arcs = sum(map(len, self.parents.values()))

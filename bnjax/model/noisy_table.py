@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from bnjax.errors import InvalidNetwork, TooLarge
+from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.model.domain import Domain, ordered_names
 from bnjax.model.frames import is_pandas
 from bnjax.model.labels import has_labels
@@ -26,6 +26,8 @@ from bnjax.model.tables import (
 
 # The most entries that a table is expanded to where nobody has asked for that.
 MAX_EXPANDED_ENTRIES = 1 << 20
+
+_TINY = np.finfo(np.float64).tiny
 
 _Array = NDArray[np.float64]
 
@@ -67,7 +69,7 @@ class NoisyTable(NoisyMax):
         return link
 
     def expanded(self) -> _Array:
-        """Return the plain table, or raise `TooLarge`."""
+        """Return the plain table, or raise `TooLarge`, or `InvalidQuery` if it underflows."""
         if self.size > MAX_TABLE_ENTRIES:
             raise TooLarge(
                 f"a noisy table of {len(self.effects)} parents would expand to "
@@ -75,14 +77,13 @@ class NoisyTable(NoisyMax):
                 "an Engine answers queries without expanding it"
             )
         rows = self.leak[None]
-        with np.errstate(under="ignore"):
-            for parent in range(len(self.effects)):
-                rows = np.tensordot(rows, self.link(parent), 1).reshape(-1, len(self.leak))
+        for parent in range(len(self.effects)):
+            rows = _product(rows, self.link(parent)).reshape(-1, len(self.leak))
         return frozen(normalised(rows), self.shape)
 
     def without(self, parent: int, prior: _Array) -> NoisyMax:
         """Return the table with an independent parent summed into the leak."""
-        leak = prior @ np.tensordot(self.leak, self.link(parent), 1)
+        leak = _product(prior, _product(self.leak, self.link(parent)))
         return NoisyMax(self.effects[:parent] + self.effects[parent + 1 :], leak, order=self.order)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -95,6 +96,17 @@ class NoisyTable(NoisyMax):
 Table = _Array | NoisyTable
 
 
+def _product(left: _Array, right: _Array) -> _Array:
+    """Contract two tables, unless that would make something possible impossible."""
+    with np.errstate(under="ignore"):
+        product = np.tensordot(left, right, 1)
+    if ((product < _TINY) & (np.tensordot(np.sign(left), np.sign(right), 1) > 0)).any():
+        raise InvalidQuery(
+            "a noisy table would expand to probabilities under 1e-308, which a table cannot hold"
+        )
+    return product
+
+
 def same_table(one: Table, other: Table) -> bool:
     """Return whether two tables of one shape have the same parameters, or the same entries."""
     if isinstance(one, NoisyTable) and isinstance(other, NoisyTable):
@@ -103,7 +115,10 @@ def same_table(one: Table, other: Table) -> bool:
             return True
         if one.size > MAX_EXPANDED_ENTRIES:
             return False
-    return np.array_equal(np.asarray(one), np.asarray(other))
+    try:
+        return np.array_equal(np.asarray(one), np.asarray(other))
+    except InvalidQuery:  # It underflows, so no plain table equals it.
+        return False
 
 
 def checked_noisy(given: NoisyOr | NoisyMax, family: Sequence[str], domain: Domain) -> NoisyTable:

@@ -11,9 +11,8 @@ def reversed_tables(tail: Factor, head: Factor) -> tuple[Factor, Factor]:
     """Return the new tables of an arc's two ends, which now share all their other parents."""
     first, second = tail.variables[-1], head.variables[-1]
     try:
-        with np.errstate(under="raise"):
-            joint = head * tail
-    except FloatingPointError:
+        joint = head * tail
+    except InvalidQuery:
         raise InvalidQuery(
             f"reversing the arc from {quote(first)} to {quote(second)} needs probabilities "
             "under 1e-308, which a table cannot hold"

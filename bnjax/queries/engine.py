@@ -3,7 +3,7 @@
 import contextlib
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 import numpy as np
@@ -129,6 +129,7 @@ class Engine(Diagnoser):
     def differentiable(self, *, do: Interventions = None) -> LogEvidence:
         """Return ln P(evidence) as a pure JAX function of tables and evidence."""
         interventions = ask(self.domain, Task.MARGINALS, (), do).interventions
+        self._check_causal(variable for variable, _ in interventions)
         return LogEvidence(directed(self.graph, "differentiable"), interventions, self._setup)
 
     def _repr_svg_(self) -> str | None:
@@ -168,11 +169,20 @@ class Engine(Diagnoser):
             states[:, variable] = state
         variables = tuple(variable for variable, _ in question.interventions)
         if (router := self._intervening.get(variables)) is None:
+            self._check_causal(variables)
             if len(self._intervening) >= _MOST_ROUTERS:
                 self._intervening.clear()
             router = Router(structure.cut_loose(variables), variables, self._setup)
             self._intervening[variables] = router
         return router, cases._replace(states=states)
+
+    def _check_causal(self, variables: Iterable[int]) -> None:
+        for name in map(self.variables.__getitem__, variables):
+            if self.graph is not None and name in self.graph.noncausal:
+                raise InvalidQuery(
+                    f"do cannot set {quote(name)}: reversing an arc or removing a variable has "
+                    "left it with parents that are not its causes; use the network from before that"
+                )
 
     def _positions(self, targets: Domain) -> tuple[int, ...]:
         if targets is self.domain:

@@ -178,3 +178,23 @@ def test_we_read_pyagrums_unescaped_names_and_swapped_parents(tmp_path, suffix):
     theirs = pyagrum.fastBN("a{R&D|<5|b}->b[1,3]->c[0,1.5,3];a->c;b->d[3]<-c")
     pyagrum.saveBN(theirs, str(path := tmp_path / f"theirs.{suffix}"))
     assert_alike(bnjax.load(path), from_pyagrum(theirs), 1e-4)
+
+
+def test_a_noisy_table_that_would_underflow_is_never_expanded(tmp_path):
+    states, effect = dict.fromkeys("ABE", ("no", "yes")), [[1, 0], [1e-200, 1]]
+    tables = {"A": [0, 1], "B": [0, 1], "E": bnjax.NoisyMax([effect] * 2, order=states["E"])}
+    network = bnjax.Network(states, {"E": ["A", "B"]}, tables)
+    for form in ("bif", "xmlbif", "net", "uai"):
+        with pytest.raises(bnjax.InvalidNetwork, match="'E' would expand to probabilities under"):
+            network.save(tmp_path / f"a.{form}")
+    engine = bnjax.Engine(saved(network, tmp_path, "a.xdsl"))
+    assert engine.log_evidence({"E": "no"}) == pytest.approx(400 * np.log(0.1))
+    tiny = bnjax.Factor({"A": states["A"]}, [1e-200, 1])
+    for expanding in (
+        lambda: network.factor("E"),
+        lambda: network.remove("A").remove("B"),
+        lambda: engine.sensitivity("A", "yes", {"E": "no"}),
+        lambda: tiny * tiny,
+    ):
+        with pytest.raises(bnjax.InvalidQuery, match="under 1e-308"):
+            expanding()

@@ -1,5 +1,7 @@
 import math
 
+import numpy as np
+import pyagrum
 import pytest
 
 import bnjax
@@ -110,3 +112,26 @@ def test_reads_what_other_tools_write(corpus):
     assert paths
     for path in paths:
         assert math.isfinite(bnjax.Engine(bnjax.load(path)).log_evidence()), path.name
+
+
+def test_a_file_from_pyagrum_has_its_answers_or_is_refused(tmp_path):
+    pyagrum.initRandom(1)
+    theirs, path = pyagrum.fastBN("A[2]->C[2]<-B[2];D[3]->C->E[2]<-A"), tmp_path / "a.uai"
+    pyagrum.saveBN(theirs, str(path))
+    ours = bnjax.Engine(bnjax.load(path)).marginals({str(theirs.idFromName("E")): "1"})
+    for node in theirs.nodes():
+        expected = pyagrum.getPosterior(theirs, evs={"E": 1}, target=node).toarray()
+        np.testing.assert_allclose(ours[str(node)], expected, atol=1e-5)
+    path.write_text(path.read_text().replace(" \n", "\n"))
+    with pytest.raises(bnjax.InvalidNetwork, match="as in pyAgrum's files"):
+        bnjax.load(path)
+    pyagrum.saveMRF(pyagrum.fastMRF("A--B--C"), str(path))
+    with pytest.raises(bnjax.InvalidNetwork, match="pyAgrum wrote this Markov network"):
+        bnjax.load(path)
+
+
+def test_other_comments_leave_the_order_alone():
+    commented = MODEL
+    for scope in ("1 0", "2 3 1", "3 0 1 2"):
+        commented = commented.replace(f"\n{scope}\n", f"\n{scope} # a scope\n")
+    assert uai.parse_uai(commented) == uai.parse_uai(MODEL)

@@ -9,13 +9,13 @@ from bnjax.model.evidence import distinct
 
 def load_evidence(path: FilePath, domain: Domain) -> list[dict[str, object]]:
     """Read the cases of a UAI evidence file."""
-    with text_of(path, InvalidQuery) as text:
+    with text_of(path, InvalidQuery) as (text, _):
         return [distinct([_named(*f, domain) for f in case]) for case in uai.parse_evidence(text)]
 
 
 def load_query(path: FilePath, domain: Domain) -> list[str]:
     """Read the variables that a UAI query file asks for."""
-    with text_of(path, InvalidQuery) as text:
+    with text_of(path, InvalidQuery) as (text, _):
         return [_named(variable, 0, domain)[0] for variable in uai.parse_query(text)]
 
 

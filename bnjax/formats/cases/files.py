@@ -21,6 +21,7 @@ class _Options(TypedDict, total=False):
     ignore: Names
     missing: Names
     header: bool
+    encoding: str | None
 
 
 def read_cases(path: FilePath, model: OverDomain, **options: Unpack[_Options]) -> CaseBatch:
@@ -36,6 +37,7 @@ def stream_cases(
     ignore: Names = (),
     missing: Names = (),
     header: bool = True,
+    encoding: str | None = None,
 ) -> Iterator[CaseBatch]:
     """Yield a file's cases in batches of a bounded size. A file with no cases gives one of none.
 
@@ -46,6 +48,7 @@ def stream_cases(
         ignore: Columns that are not evidence.
         missing: Marks for a missing value, besides the usual ones.
         header: If false, the columns of delimited text are all the variables, in order.
+        encoding: That of the text, if it is not Unicode or Western text in Windows-1252.
 
     Raises:
         InvalidQuery: Naming the file, the row and column, and the cause.
@@ -54,7 +57,7 @@ def stream_cases(
         [given] if isinstance(given, str) else list(given) for given in (carry, ignore, missing)
     )
     is_empty = True
-    for batch in _batches(path, Matcher(model.domain, *names), header):
+    for batch in _batches(path, Matcher(model.domain, *names), header, encoding):
         if batch:
             is_empty = False
             yield batch
@@ -62,12 +65,14 @@ def stream_cases(
         yield batch
 
 
-def _batches(path: FilePath, matcher: Matcher, has_header: bool) -> Iterator[CaseBatch]:
+def _batches(
+    path: FilePath, matcher: Matcher, has_header: bool, encoding: str | None
+) -> Iterator[CaseBatch]:
     if format_suffix(path) == ".evid":
         yield from _evidence(path, matcher)
         return
     with bytes_of(path, InvalidQuery) as (file, stream):
-        source = Source(file, stream)
+        source = Source(file, stream, encoding)
         if source.start.startswith(_WORKBOOK_STARTS):
             raise InvalidQuery("is a workbook or an archive; save the sheet of cases as CSV")
         if format_suffix(path) == ".parquet" or source.start.startswith(b"PAR1\x15"):

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from bs4.dammit import EncodingDetector
 
 from bnjax.errors import InvalidQuery
+from bnjax.formats.garbling import GARBLED, REMEDY
+from bnjax.formats.text import decoding
+from bnjax.model.names import quote
 
 MAX_ROW_BYTES = 16 << 20
 _BLOCK_CHARACTERS = 4 << 20
@@ -28,7 +31,8 @@ class Lines(NamedTuple):
 class Source:
     """A ``file``, and the ``stream`` of its bytes once they are decompressed."""
 
-    def __init__(self, file: io.BufferedReader, stream: Any) -> None:
+    def __init__(self, file: io.BufferedReader, stream: Any, encoding: str | None) -> None:
+        self._encoding = encoding
         self.file = file
         self.stream = stream
         self.start: bytes = stream.peek(64)[:64]
@@ -43,12 +47,13 @@ class Source:
         return min((start + share * (end - start)) / self._size, 1) if self._size else None
 
     def blocks(self) -> Iterator[Lines]:
-        """Yield the text, which is UTF-8 or Windows-1252 unless a byte order mark says else."""
+        """Yield the text, which is UTF-8 or Windows-1252 unless it is marked or said to be else."""
         unmarked, encoding = EncodingDetector.strip_byte_order_mark(self.start)
         self.stream.read(len(self.start) - len(unmarked))
-        errors = "strict" if encoding and encoding != "utf-8" else _WINDOWS
-        reader, first = io.TextIOWrapper(self.stream, encoding or "utf-8", errors), 1
-        try:
+        errors = "strict" if self._encoding or encoding not in (None, "utf-8") else _WINDOWS
+        encoding = encoding or self._encoding or "utf-8"
+        with decoding(encoding, InvalidQuery):
+            reader, first = io.TextIOWrapper(self.stream, encoding, errors), 1
             while text := reader.read(_BLOCK_CHARACTERS):
                 rest = "" if text.endswith("\n") else reader.readline(MAX_ROW_BYTES)
                 lines = text.count("\n")
@@ -63,8 +68,6 @@ class Source:
                 self._span = (self._span[1], self.file.tell() if self._size else 0)
                 yield Lines(text, first)
                 first += lines
-        except UnicodeError as error:
-            raise InvalidQuery(f"its {encoding} text is damaged or cut short") from error
 
 
 def too_long(line: int) -> InvalidQuery:
@@ -74,7 +77,11 @@ def too_long(line: int) -> InvalidQuery:
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("windows-1252", "replace"), error.end
+    first = max(error.start - 1, 0)
+    nearby = error.object[first : first + 12].decode("windows-1252", "replace")
+    if GARBLED.match(nearby, error.start - first):
+        raise InvalidQuery(f"is not UTF-8, and {quote(nearby)} looks garbled; {REMEDY}")
+    return nearby[error.start - first : error.end - first], error.end
 
 
 # In a stream, the first byte that is not UTF-8 may come after a million rows were answered.

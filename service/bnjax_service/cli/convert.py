@@ -10,7 +10,7 @@ from bnjax_service.cli import sources
 
 def convert(arguments: Namespace) -> int:
     """save a model in another format, or with arcs reversed or variables removed"""
-    network = sources.network_of(arguments.model)
+    network = sources.network_of(arguments)
     for names in arguments.changes:
         if not isinstance(network, Network):
             raise InvalidQuery(

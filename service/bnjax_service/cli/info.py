@@ -36,7 +36,7 @@ def _structure(arguments: Namespace) -> tuple[Domain, NetworkGraph | None]:
         with client:
             remote = client.model(arguments.model)
         return remote.domain, remote.graph
-    network = sources.network_of(arguments.model)
+    network = sources.network_of(arguments)
     return network.domain, network if isinstance(network, Network) else None
 
 

@@ -21,6 +21,9 @@ def add_model(options: ArgumentParser) -> None:
     options.add_argument(
         "model", metavar="MODEL", help="a model's file, an example, or a served model's name"
     )
+    options.add_argument(
+        "--encoding", type=_filled, metavar="NAME", help="of the files read, if it is not UTF-8"
+    )
 
 
 def add_variables(options: ArgumentParser) -> None:
@@ -56,6 +59,9 @@ def add_evidence(options: ArgumentParser) -> None:
     repeated("--carry", metavar="COLUMN", help="a column to copy to the output")
     repeated("--ignore", metavar="COLUMN", help="a column that is not evidence")
     repeated("--missing", metavar="MARK", help="a further mark for a missing value")
+    group.add_argument(
+        "--cases-encoding", type=_filled, metavar="NAME", help="(default: that of --encoding)"
+    )
     group.add_argument(
         "--no-header", action="store_true", help="the columns are all the variables, in order"
     )

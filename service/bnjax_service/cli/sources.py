@@ -28,13 +28,14 @@ if TYPE_CHECKING:
 
 _ENGINE_OPTIONS = ("dtype", "device", "memory_limit", "max_operations")
 _CLIENT_OPTIONS = ("timeout", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
-_FILE_OPTIONS = ("carry", "ignore", "missing", "no_header")
+_FILE_OPTIONS = ("carry", "ignore", "missing", "no_header", "cases_encoding")
 
 
-def network_of(model: str) -> Network | MarkovNetwork:
+def network_of(arguments: Namespace) -> Network | MarkovNetwork:
     """Return the model in a file or, if there is no such file, the example of that name."""
+    model, encoding = arguments.model, arguments.encoding
     is_example = model in example_names() and not Path(model).is_file()
-    return bnjax.example(model) if is_example else bnjax.load(model)
+    return bnjax.example(model) if is_example else bnjax.load(model, encoding=encoding)
 
 
 def engine_for(network: Network | MarkovNetwork, arguments: Namespace) -> "Engine":
@@ -61,7 +62,7 @@ def client_of(arguments: Namespace) -> Client | None:
 def answerer_of(arguments: Namespace) -> Iterator[Diagnoser]:
     """Give an engine for the model or, with ``--server``, the remote model."""
     if (client := client_of(arguments)) is None:
-        yield engine_for(network_of(arguments.model), arguments)
+        yield engine_for(network_of(arguments), arguments)
         return
     with client:
         _refuse(arguments, _ENGINE_OPTIONS, "is the server's to set, not a query's")
@@ -85,6 +86,7 @@ def batches_of(arguments: Namespace, model: Answerer) -> Iterator[CaseBatch]:
         ignore=arguments.ignore,
         missing=arguments.missing,
         header=not arguments.no_header,
+        encoding=arguments.cases_encoding or arguments.encoding,
     ):
         yield _sharing(batch, shared) if hard or soft else batch
 
