@@ -10,7 +10,13 @@ from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, meth
 from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names, OverDomain, is_unordered
 from bnjax.model.drawing import Scene
-from bnjax.model.evidence import Evidence, EvidenceEncoder, first_row_of, is_single
+from bnjax.model.evidence import (
+    Evidence,
+    EvidenceEncoder,
+    check_not_labelled,
+    first_row_of,
+    is_single,
+)
 from bnjax.model.explanation import Explanation
 from bnjax.model.frames import is_null
 from bnjax.model.names import listing, quote
@@ -199,6 +205,7 @@ class Answerer(OverDomain, ABC):
 
     def _arrays(self, question: Question, evidence: Evidence) -> tuple[Any, Any]:
         """Return the values and logs of an answer, with no axis of cases if there is just one."""
+        check_not_labelled(evidence, question.targets)
         values, logs = self.answer(question, self.encoder.encode(evidence), first_row_of(evidence))
         if not is_single(evidence):
             return values, logs

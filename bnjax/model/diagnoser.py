@@ -14,7 +14,7 @@ from bnjax.model.cases import Cases
 from bnjax.model.diagnoses import Conflict, Information, Why, checked_costs
 from bnjax.model.domain import Names
 from bnjax.model.drawing import Picture, neighbourhood, picture_of
-from bnjax.model.evidence import Evidence, first_row_of, is_single
+from bnjax.model.evidence import Evidence, check_not_labelled, first_row_of, is_single
 from bnjax.model.frames import is_pandas
 from bnjax.model.inquiries import (
     DEFAULT_CONFLICT_SAMPLES,
@@ -188,6 +188,7 @@ class Diagnoser(Answerer):
 
     def _diagnosed(self, inquiry: Inquiry, cases: Cases, evidence: Evidence) -> tuple[Any, Any]:
         """Return the values and ln P(evidence), with no axis of cases if there is just one."""
+        check_not_labelled(evidence, inquiry.question.targets)
         values, logs = self.diagnosis(inquiry, cases, first_row_of(evidence))
         if not is_single(evidence):
             return values, logs[:, 0]

@@ -62,16 +62,37 @@ def _labels_and_weights(given: Any) -> tuple[Sequence[object] | None, Any]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoded:
-    """A batch that is already checked against a domain, with its place in a longer one."""
+    """A batch that is already checked against a domain, with its place in a longer one.
+
+    Attributes:
+        suspected_labels: The variables whose columns were carried, and are evidence too.
+    """
 
     domain: Domain
     cases: Cases
     first_row: int
+    suspected_labels: frozenset[str] = field(default=frozenset(), kw_only=True)
 
 
 def first_row_of(evidence: Evidence) -> int:
     """Return the row at which evidence starts, which fixes its samples and is named by errors."""
     return evidence.first_row if isinstance(evidence, Encoded) else 0
+
+
+def check_not_labelled(evidence: Evidence, targets: Domain) -> None:
+    """Refuse to ask about a variable whose known labels would come back as its prediction."""
+    if isinstance(evidence, Encoded):
+        for variable in sorted(evidence.suspected_labels & targets.states.keys()):
+            raise labels_as_evidence(variable)
+
+
+def labels_as_evidence(variable: str) -> InvalidQuery:
+    """Return the error for a column that is both asked about and evidence."""
+    return InvalidQuery(
+        f"{quote(variable)} is asked about, but its column is evidence, so the answers would only "
+        "repeat it. To predict it, withhold the column with --ignore (ignore=), which still lets "
+        "you carry it; to keep it as evidence, name it in --observe (observe=)"
+    )
 
 
 def with_findings(case: Case, more: Iterable[tuple[str, object]]) -> dict[str, object]:

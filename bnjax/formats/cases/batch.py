@@ -1,7 +1,7 @@
 """Cases that came from a file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
@@ -41,7 +41,7 @@ class CaseBatch(Encoded, Sequence[dict[str, object]]):
             return self._case(rows)
         carried = {name: cells[rows] for name, cells in self.carried.items()}
         first_row = self.first_row + rows.indices(len(self))[0]
-        return CaseBatch(self.domain, self.cases.take(rows), first_row, carried, self.progress)
+        return replace(self, cases=self.cases.take(rows), first_row=first_row, carried=carried)
 
     def __repr__(self) -> str:
         return f"<CaseBatch of {len(self):,} cases from row {self.first_row:,}>"
@@ -75,7 +75,7 @@ def joined(batches: Sequence[CaseBatch]) -> CaseBatch:
             weights[position][start : start + len(batch)] = batch.cases.weights.get(position, 1)
     cases = Cases(np.concatenate([batch.cases.states for batch in batches]), weights)
     carried = {name: _end_to_end([b.carried[name] for b in batches]) for name in first.carried}
-    return CaseBatch(first.domain, cases, first.first_row, carried, batches[-1].progress)
+    return replace(batches[-1], cases=cases, first_row=first.first_row, carried=carried)
 
 
 def _end_to_end(arrays: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """From a path to its cases, whatever the format."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import TypedDict, Unpack
 
@@ -11,6 +12,7 @@ from bnjax.formats.cases.matching import Matcher
 from bnjax.formats.cases.source import Source
 from bnjax.formats.text import FilePath, bytes_of, format_suffix
 from bnjax.model.domain import Names, OverDomain
+from bnjax.model.names import quote
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -19,6 +21,7 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 class _Options(TypedDict, total=False):
     carry: Names
     ignore: Names
+    observe: Names
     missing: Names
     header: bool
     encoding: str | None
@@ -35,6 +38,7 @@ def stream_cases(
     *,
     carry: Names = (),
     ignore: Names = (),
+    observe: Names = (),
     missing: Names = (),
     header: bool = True,
     encoding: str | None = None,
@@ -44,8 +48,10 @@ def stream_cases(
     Args:
         path: CSV or its kin, Netica's ``.cas``, JSON Lines, Parquet or UAI evidence.
         model: A network, an engine or a remote model.
-        carry: Columns to keep in each batch's ``carried``. A variable's is still evidence.
+        carry: Columns to keep in each batch's ``carried``. A variable's is still evidence, but
+            a query about that variable is refused unless it is ignored or observed.
         ignore: Columns that are not evidence.
+        observe: Variables whose columns are meant as evidence, even if they are asked about.
         missing: Marks for a missing value, besides the usual ones.
         header: If false, the columns of delimited text are all the variables, in order.
         encoding: That of the text, if it is not Unicode or Western text in Windows-1252.
@@ -56,11 +62,15 @@ def stream_cases(
     names = (
         [given] if isinstance(given, str) else list(given) for given in (carry, ignore, missing)
     )
+    matcher, observed = Matcher(model.domain, *names), model.domain.select(observe).variables
+    for variable in sorted(set(observed).intersection(matcher.ignore)):
+        raise InvalidQuery(f"{quote(variable)} cannot be both ignored and observed")
     is_empty = True
-    for batch in _batches(path, Matcher(model.domain, *names), header, encoding):
+    for batch in _batches(path, matcher, header, encoding):
         if batch:
             is_empty = False
-            yield batch
+            suspected = frozenset(matcher.carried_findings).difference(observed)
+            yield replace(batch, suspected_labels=suspected)
     if is_empty:
         yield batch
 
@@ -78,6 +88,7 @@ def _batches(
         if format_suffix(path) == ".parquet" or source.start.startswith(b"PAR1\x15"):
             from bnjax.formats.cases.parquet import read_parquet
 
+            _check_has_names(has_header, "Parquet")
             yield from read_parquet(source, matcher)
         else:
             yield from _text(source, format_suffix(path), matcher, has_header)
@@ -91,9 +102,15 @@ def _text(source: Source, suffix: str, matcher: Matcher, has_header: bool) -> It
         raise InvalidQuery("is empty")
     start, blocks = top.text[:1000], chain([top], blocks)
     if suffix in _JSON_SUFFIXES or start.lstrip().startswith(('{"', "{ ", "{}")):
+        _check_has_names(has_header, "JSON Lines")
         return read_records(source, blocks, matcher)
     is_netica = suffix == ".cas" or NETICA_MARK in start
     return read_delimited(source, blocks, matcher, has_header, is_netica)
+
+
+def _check_has_names(has_header: bool, form: str) -> None:
+    if not has_header:
+        raise InvalidQuery(f"{form} names its columns, so leave out --no-header")
 
 
 def _evidence(path: FilePath, matcher: Matcher) -> Iterator[CaseBatch]:

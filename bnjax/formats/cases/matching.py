@@ -61,6 +61,7 @@ class Matcher:
         self._states: dict[str, Spellings] = {}
         self._numbers = cache(self._states_by_number)
         self._seen: set[str] = set()
+        self.carried_findings: set[str] = set()
         self.state = lru_cache(_MOST_REMEMBERED)(self._state)
 
     def knows(self, title: str) -> bool:
@@ -84,7 +85,11 @@ class Matcher:
             return Column(None, carried_as)
         # A label may be carried as the file spells it, and ignored as the model does.
         variable = _only(title, self._variables.matches(name), "variables")
-        return Column(None if variable in self.ignore else variable, carried_as)
+        if variable is None or variable in self.ignore:
+            return Column(None, carried_as)
+        if carried_as is not None:
+            self.carried_findings.add(variable)
+        return Column(variable, carried_as)
 
     def columns(self, titles: Sequence[str]) -> list[Column]:
         """Return the use of each of a table's columns, or raise `InvalidQuery`."""

@@ -7,6 +7,8 @@ from functools import partial
 from bnjax import InvalidQuery
 from bnjax.formats.cases import CaseBatch
 from bnjax.formats.cases.batch import joined
+from bnjax.model.approximation import Approximation
+from bnjax.model.domain import Domain
 from bnjax.model.results import Result
 from bnjax_service.cli import options, output, sources
 from bnjax_service.cli.answers.probabilities import JointReport, MarginalsReport
@@ -23,13 +25,11 @@ def query(arguments: Namespace) -> int:
     task, top = arguments.task, arguments.top
     if top is not None and task not in ("mpe", "map"):
         raise InvalidQuery("--top is for the tasks mpe and map")
-    if not arguments.check and task not in ("marginals", "joint"):
-        raise InvalidQuery("--no-check is for the tasks marginals and joint")
+    if task in ("mpe", "map"):
+        why = f"is for approximate methods, which the task {task} does not use"
+        sources.refuse(arguments, ("seed", *Approximation._fields), why)
     with sources.answerer_of(arguments) as model:
-        variables = sources.variables_of(arguments, model.domain)
-        if variables is not None and task in ("evidence", "mpe"):
-            raise InvalidQuery(f"the task {task} takes no variables; for some alone, use map")
-        variables = [] if task == "evidence" else variables
+        variables = _task_variables(arguments, model.domain)
         do, targets = sources.settings(arguments.do, model.domain), model.domain.select(variables)
         keywords = {"do": do, "check": arguments.check, **sources.approximation_of(arguments)}
         count, method = 1 if top is None else top, arguments.method
@@ -69,7 +69,7 @@ def explain(arguments: Namespace) -> int:
     with sources.answerer_of(arguments) as model:
         plan = model.explain(
             joined(list(sources.batches_of(arguments, model))),
-            [] if arguments.task == "evidence" else sources.variables_of(arguments, model.domain),
+            _task_variables(arguments, model.domain),
             do=sources.settings(arguments.do, model.domain),
             check=arguments.check,
             task={"evidence": "marginals", "mpe": "map"}.get(arguments.task, arguments.task),
@@ -77,6 +77,16 @@ def explain(arguments: Namespace) -> int:
         )
     output.write(map(output.printable, str(plan).split("\n")), None)
     return 0
+
+
+def _task_variables(arguments: Namespace, domain: Domain) -> list[str] | None:
+    """Return the variables of ``--task``, or raise `InvalidQuery` if it would ignore an option."""
+    task, variables = arguments.task, sources.variables_of(arguments, domain)
+    if not arguments.check and task not in ("marginals", "joint"):
+        raise InvalidQuery("--no-check is for the tasks marginals and joint")
+    if variables is not None and task in ("evidence", "mpe"):
+        raise InvalidQuery(f"the task {task} takes no variables; for some alone, use map")
+    return [] if task == "evidence" else variables
 
 
 _ASKING = [

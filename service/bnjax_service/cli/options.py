@@ -58,6 +58,7 @@ def add_evidence(options: ArgumentParser) -> None:
     )
     repeated("--carry", metavar="COLUMN", help="a column to copy to the output")
     repeated("--ignore", metavar="COLUMN", help="a column that is not evidence")
+    repeated("--observe", metavar="VAR", help="a variable that is evidence, though asked about")
     repeated("--missing", metavar="MARK", help="a further mark for a missing value")
     group.add_argument(
         "--cases-encoding", type=_filled, metavar="NAME", help="(default: that of --encoding)"
@@ -99,7 +100,7 @@ def add_approximation(options: ArgumentParser) -> None:
 
 
 def add_seed(options: ArgumentParser) -> None:
-    options.add_argument("--seed", type=int, default=0, help="fixes what is drawn (default: 0)")
+    options.add_argument("--seed", type=int, help="fixes what is drawn (default: 0)")
 
 
 def add_check(options: ArgumentParser) -> None:

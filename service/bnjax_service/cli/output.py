@@ -4,6 +4,7 @@ import contextlib
 import csv
 import gzip
 import io
+import re
 import signal
 import sys
 import threading
@@ -31,7 +32,12 @@ _SUFFIXES = {
     # No command writes these, and a table for people must not pass for one.
     **{f".{name}": name for name in ("tsv", "xls", "xlsx", "ods")},
 }
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Where a formula could start. A spreadsheet that separates cells by semicolons or tabs ignores the
+# quotes round ours, so it starts a cell after those and after a line end. The bound in an interval
+# such as [-5;-1[ can run nothing.
+_FORMULA = re.compile(
+    r'\A(?=[\t\r]| *+[-+=@])|(?<=[;\t\r\n])(?=[ "]*+[-+=@])(?!-[0-9.]++[][)]?(?:;|\Z))'
+)
 _LINES_AT_ONCE = 1000
 
 
@@ -73,9 +79,7 @@ def csv_lines(rows: Iterable[Iterable[object]]) -> Iterator[str]:
     line = io.StringIO()
     writer = csv.writer(line)
     for row in rows:
-        writer.writerow(
-            [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
-        )
+        writer.writerow([_FORMULA.sub("'", c) if isinstance(c, str) else c for c in row])
         yield line.getvalue().removesuffix("\r\n")
         line.seek(0)
         line.truncate()
@@ -109,7 +113,7 @@ def opened(path: Path | None) -> Iterator[Callable[[Data], object]]:
             yield zipped.write
     else:
         with replacing_file(path) as file:
-            yield file.write
+            yield (lambda data: file.write(_shown(data).encode())) if file.isatty() else file.write
 
 
 @contextlib.contextmanager
@@ -127,8 +131,14 @@ def _exit(number: int, _: object) -> NoReturn:
     sys.exit(128 + number)
 
 
+def _shown(data: Data) -> str:
+    """Return lines for a terminal, whatever their format."""
+    return "\n".join(map(printable, str(data, "utf-8").split("\n")))
+
+
 def _print(data: Data) -> None:
-    text, encoding = str(data, "utf-8"), sys.stdout.encoding or "utf-8"
+    text = _shown(data) if sys.stdout.isatty() else str(data, "utf-8")
+    encoding = sys.stdout.encoding or "utf-8"
     if not text.isascii():
         text = text.encode(encoding, "backslashreplace").decode(encoding)
     sys.stdout.write(text)

@@ -12,6 +12,7 @@ import numpy as np
 from bnjax.formats.cases import CaseBatch
 from bnjax.model.approximation import EXACT_METHODS
 from bnjax.model.diagnoser import Diagnoser
+from bnjax.model.evidence import labels_as_evidence
 from bnjax.model.results import Result
 from bnjax_service.cli import output, sources
 from bnjax_service.cli.answers.report import Report
@@ -36,6 +37,7 @@ def score(
     output.check_unread(path, arguments)
     parts = _parts(sources.batches_of(arguments, model), width)
     first = list(islice(parts, 2))
+    _check_something_to_predict(first[0], arguments)
     is_numbered = sum(map(len, first)) > 1
     count, failures, methods = 0, Counter[tuple[str, str]](), set[str]()
     versions, notes = set(), ContradictionNotes(model, arguments)
@@ -66,6 +68,16 @@ def score(
     for line in notes.lines:
         print(line, file=sys.stderr)
     return UNANSWERED if failures else 0
+
+
+def _check_something_to_predict(batch: CaseBatch, arguments: Namespace) -> None:
+    """Refuse a variable of ``-q`` that the file gives in each of its first cases, as labels are."""
+    is_prediction = "target" not in arguments and getattr(arguments, "variables", None)
+    if is_prediction and arguments.cases and len(batch) > 1:
+        meant = {*arguments.observe, *sources.settings(arguments.evidence, batch.domain)}
+        for variable in (name for name in arguments.variables if name not in meant):
+            if (batch.cases.states[:, batch.domain.position(variable)] >= 0).all():
+                raise labels_as_evidence(variable)
 
 
 def _parts(batches: Iterable[CaseBatch], width: int) -> Iterator[CaseBatch]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _ENGINE_OPTIONS = ("dtype", "device", "memory_limit", "max_operations")
 _CLIENT_OPTIONS = ("timeout", "tls", "tls_ca", "tls_cert", "tls_key", "tls_server_name")
-_FILE_OPTIONS = ("carry", "ignore", "missing", "no_header", "cases_encoding")
+_FILE_OPTIONS = ("carry", "ignore", "observe", "missing", "no_header", "cases_encoding")
 
 
 def network_of(arguments: Namespace) -> Network | MarkovNetwork:
@@ -46,8 +46,10 @@ def engine_for(network: Network | MarkovNetwork, arguments: Namespace) -> "Engin
 def client_of(arguments: Namespace) -> Client | None:
     """Return a client of ``--server``, if that is given."""
     if not arguments.server:
-        _refuse(arguments, _CLIENT_OPTIONS, "needs --server")
+        refuse(arguments, _CLIENT_OPTIONS, "needs --server")
         return None
+    if not getattr(arguments, "cases", None):
+        refuse(arguments, ["encoding"], "is for files, and with --server none is read")
     tls = Tls(
         ca=arguments.tls_ca,
         certificate=arguments.tls_cert,
@@ -65,7 +67,7 @@ def answerer_of(arguments: Namespace) -> Iterator[Diagnoser]:
         yield engine_for(network_of(arguments), arguments)
         return
     with client:
-        _refuse(arguments, _ENGINE_OPTIONS, "is the server's to set, not a query's")
+        refuse(arguments, _ENGINE_OPTIONS, "is the server's to set, not a query's")
         yield client.model(arguments.model)
 
 
@@ -76,7 +78,7 @@ def batches_of(arguments: Namespace, model: Answerer) -> Iterator[CaseBatch]:
     soft += [(name, Likelihood(weights)) for name, *weights in arguments.likelihood]
     shared = model.encoder.encode(with_findings(hard, soft))
     if not arguments.cases:
-        _refuse(arguments, _FILE_OPTIONS, "needs --cases")
+        refuse(arguments, _FILE_OPTIONS, "needs --cases")
         yield CaseBatch(model.domain, shared, 0)
         return
     for batch in stream_cases(
@@ -84,6 +86,7 @@ def batches_of(arguments: Namespace, model: Answerer) -> Iterator[CaseBatch]:
         model,
         carry=arguments.carry,
         ignore=arguments.ignore,
+        observe=arguments.observe,
         missing=arguments.missing,
         header=not arguments.no_header,
         encoding=arguments.cases_encoding or arguments.encoding,
@@ -91,14 +94,10 @@ def batches_of(arguments: Namespace, model: Answerer) -> Iterator[CaseBatch]:
         yield _sharing(batch, shared) if hard or soft else batch
 
 
-def cases_of(arguments: Namespace, model: Answerer) -> list[dict[str, object]]:
-    """Return all that `batches_of` yields, by name."""
-    return [case for batch in batches_of(arguments, model) for case in batch]
-
-
 def approximation_of(arguments: Namespace) -> dict[str, Any]:
     """Return the method, the seed and the method's settings, as a query's keywords."""
-    return {name: getattr(arguments, name) for name in ("method", "seed", *Approximation._fields)}
+    options = {name: getattr(arguments, name) for name in Approximation._fields}
+    return {"method": arguments.method, "seed": arguments.seed or 0, **options}
 
 
 def variables_of(arguments: Namespace, domain: Domain) -> list[str] | None:
@@ -136,9 +135,10 @@ def _sharing(batch: CaseBatch, shared: Cases) -> CaseBatch:
     return dataclasses.replace(batch, cases=cases)
 
 
-def _refuse(arguments: Namespace, names: Sequence[str], why: str) -> None:
+def refuse(arguments: Namespace, names: Sequence[str], why: str) -> None:
+    """Raise `InvalidQuery` if any of some options was given."""
     for name in names:
-        if getattr(arguments, name, None):
+        if (value := getattr(arguments, name, None)) not in (None, []) and value is not False:
             raise InvalidQuery(f"--{name.replace('_', '-')} {why}")
 
 

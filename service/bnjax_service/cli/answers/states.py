@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from bnjax import Assignment, InvalidQuery, Samples
 from bnjax.formats.cases import CaseBatch
+from bnjax.model.results import Result
 from bnjax_service.cli.answers.report import (
     HOLE,
     Columns,
@@ -83,7 +84,7 @@ class AssignmentReport(Report[Assignment]):
             Columns(["case"], self.batch.first_row + cases[:, None]),
             Columns(["status"], self._status()[cases]),
             Columns(["log_probability"], self._logs[cases, ranks, None]),
-            Columns(self._variables, Named(self._indices[cases, ranks], self._states)),
+            Columns(_titles(self, "predicted"), Named(self._indices[cases, ranks], self._states)),
         ]
 
 
@@ -112,4 +113,13 @@ class SampleReport(Report[Samples]):
             self.result.indices.reshape(-1, width), [*self.result.domain.states.values()]
         )
         numbers = [Columns(["case"], self.batch.first_row + cases[:, None])]
-        return cases, [*(numbers if self.is_numbered else []), Columns(self._variables, states)]
+        return cases, [
+            *(numbers if self.is_numbered else []),
+            Columns(_titles(self, "sampled"), states),
+        ]
+
+
+def _titles(report: Report[Result], mark: str) -> list[str]:
+    """Return the variables' titles, marking those whose own columns are carried beside them."""
+    carried = report.batch.carried
+    return [f"{mark}({v})" if v in carried else v for v in report.result.domain.variables]
