@@ -20,6 +20,7 @@ from bnjax.model.tables import MAX_TABLE_ENTRIES
 
 HEADER = re.compile(r"(?:\s++|#[^\r\n]*+)*+(?:MARKOV|BAYES)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#[^\r\n]*")
+_ROUNDED_SUM = 1e-9
 # pyAgrum's files do not name it, but its layout and comments give them away.
 _NAMED_SCOPE = re.compile(r"^[ \t]*+\d++(?:[ \t]++\d++)++([ \t]*+)#(.*)", re.MULTILINE)
 _AGRUM_BAYES = re.compile(r"BAYES\n\d++\n(?:\d++ )++\n\d++\n")
@@ -95,7 +96,20 @@ def parse_uai(text: str) -> MarkovNetwork:
         table = words.numbers(entries, what).reshape(shape)
         factors.append(Factor({str(variable): states[str(variable)] for variable in scope}, table))
     words.finish("the last table")
+    if header.upper() == "BAYES" and not text[-1].isspace():
+        _check_last_row(factors)
     return MarkovNetwork(states, factors)
+
+
+def _check_last_row(factors: list[Factor]) -> None:
+    """Refuse a file that ends within its last number, which only that row's sum can show."""
+    sums = [factor.values.sum(axis=-1).ravel() for factor in factors if factor.variables]
+    misses = abs(np.concatenate([[1], *sums]) - 1)
+    if len(misses) > 2 and misses[-1] > max(10 * misses[:-1].max(), _ROUNDED_SUM):
+        raise InvalidNetwork(
+            "only its last row does not sum to 1, so it seems cut short; if it is whole, end its "
+            "last line"
+        )
 
 
 def _is_from_pyagrum(text: str, header: str, scopes: list[list[int]]) -> bool:

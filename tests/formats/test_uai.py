@@ -135,3 +135,11 @@ def test_other_comments_leave_the_order_alone():
     for scope in ("1 0", "2 3 1", "3 0 1 2"):
         commented = commented.replace(f"\n{scope}\n", f"\n{scope} # a scope\n")
     assert uai.parse_uai(commented) == uai.parse_uai(MODEL)
+
+
+def test_a_cut_within_the_last_number_of_a_bayes_file():
+    text = "BAYES 2 2 2 2 1 0 2 0 1 2 0.5 0.5 4 0.9 0.1 0.375 0.625"
+    assert uai.parse_uai(text).factors[1].values[1, 1] == 0.625
+    for end in range(-4, 0):
+        with pytest.raises(bnjax.InvalidNetwork, match="cut short"):
+            uai.parse_uai(text[:end])
