@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidNetwork, InvalidQuery, TooLarge
 from bnjax.executor.devices import profile_of
 from bnjax.executor.differentiable import log_evidence_of
+from bnjax.executor.forks import check_not_forked
 from bnjax.executor.segments import places_in
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.evidence import Evidence, EvidenceEncoder, is_single
@@ -70,6 +71,7 @@ class LogEvidence:
                 array (..., variables) with -1 for not observed, or a dict whose arrays
                 (..., states) are likelihoods.
         """
+        check_not_forked()
         given = self._checked(tables)
         shapes = tuple((name, self._form(name, table.shape)) for name, table in given.items())
         function, weights = self._function(shapes), self._weights(evidence)

@@ -114,11 +114,14 @@ class Priors:
         soft = {v: np.arange(self._offsets[v], self._offsets[v + 1]) for v in cases.weights}
         self._learn(np.concatenate([columns, *soft.values(), [len(self._logs) - 1]]), cases)
         log_z = self._logs[-1]
-        totals: Floats = np.bincount(rows, self._logs[columns] - log_z, cases.size) + log_z
+        # Whole parts add exactly, so thousands of large logarithms lose no digits.
+        parts = np.modf(self._logs[columns] - log_z)
+        totals = np.array([np.bincount(rows, part, cases.size) for part in parts], float)
         for variable, own in soft.items():
             weighted = normalised(np.log(cases.weights[variable].T) + self._logs[own, None])[1]
-            totals += np.where(cases.is_weighted(variable), weighted - log_z, 0)
-        return totals
+            totals += np.modf(np.where(cases.is_weighted(variable), weighted - log_z, 0))
+        logs: Floats = totals.sum(axis=0) + log_z
+        return logs
 
     def _learn(self, columns: Indices, cases: Cases) -> None:
         set_variables = self._study.set_variables
