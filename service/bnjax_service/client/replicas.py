@@ -1,6 +1,7 @@
 """Connections to interchangeable servers: taking turns, failing over and trying again."""
 
 import contextlib
+import ipaddress
 import itertools
 import random
 import re
@@ -71,7 +72,12 @@ class Replicas:
         policy: str = "round_robin",
     ) -> None:
         self._addresses, self._retries, self._connect = addresses, retries, connect
-        channels = [connect(a, [*_OPTIONS, ("grpc.lb_policy_name", policy)]) for a in addresses]
+        options = [*_OPTIONS, ("grpc.lb_policy_name", policy)]
+        # gRPC would send loopback to `https_proxy` too, which has a loopback of its own.
+        channels = [
+            connect(address, [*options, ("grpc.enable_http_proxy", int(not is_loopback(address)))])
+            for address in addresses
+        ]
         self._targets = [_Target(a, c, Stub(c)) for a, c in zip(addresses, channels, strict=True)]
         self._turns = itertools.count(random.randrange(len(addresses)))
         self._offshoots: set[Replicas] = set()
@@ -138,6 +144,22 @@ class Replicas:
         # In a fixed order, a dead replica's whole share would fall on the next one.
         others = [target for target in self._targets if target is not first]
         yield from itertools.cycle([*random.sample(others, len(others)), first])
+
+
+def is_loopback(address: str) -> bool:
+    """Return whether an address, in any of gRPC's forms, names only this machine."""
+    listed = re.sub(r"^(dns:(//[^/]*/)?|ipv[46]:)/*", "", address).split(",")
+    hosts = (re.sub(r"^\[(.*)\](:\d+)?$|^([^:]*):\d+$", r"\1\3", one) for one in listed)
+    return all(map(_is_loopback_host, hosts))
+
+
+def _is_loopback_host(host: str) -> bool:
+    try:
+        number = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower().removesuffix(".").rpartition(".")[2] == "localhost"
+    number = getattr(number, "ipv4_mapped", None) or number
+    return number.is_loopback or number.is_unspecified
 
 
 def _servers_at(address: str) -> int:
