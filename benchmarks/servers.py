@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import grpc
@@ -26,6 +27,11 @@ class Running(NamedTuple):
     def cpu_seconds(self) -> float:
         """Return the processor time that it has used."""
         return float(sum(self.process.cpu_times()[:2]))
+
+    def peak_bytes(self) -> int:
+        """Return the most memory that it has had resident. Needs Linux."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) << 10
 
 
 def bnjax_server(

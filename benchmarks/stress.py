@@ -1,4 +1,4 @@
-"""Mixed traffic at twice what a server can take, while its models are replaced and broken."""
+"""Mixed traffic at twice a server's capacity while its models change, then loads on its memory."""
 
 import argparse
 import asyncio
@@ -19,6 +19,7 @@ import uvloop
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks import parts
+from benchmarks.pressure import LOADS, pressure
 from benchmarks.reporting import header, ms, row
 from benchmarks.servers import SERVICE, Running, bnjax_server
 from benchmarks.traffic import Request, Traffic
@@ -38,13 +39,25 @@ _OUTCOMES = ("right", "refused", "overloaded", "expired", "wrong")
 
 
 def stress(settings: parts.Settings, seconds: float = _SECONDS) -> None:
-    """Exit with an error after a wrong answer, a failed health check or growing memory."""
+    """Run the mixed traffic and then each load, and exit with an error if one is not withstood."""
+    mixed_traffic(settings, seconds)
+    _loads(settings, [])
+
+
+def _loads(settings: parts.Settings, names: list[str]) -> None:
+    if not pressure(settings.options, names):
+        sys.exit("the server passed its memory, or shut a caller out")
+
+
+def mixed_traffic(settings: parts.Settings, seconds: float) -> None:
+    """Exit with an error after a wrong answer, a failed health check or too much memory."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         traffic = Traffic(folder)
         with bnjax_server(folder, settings.options | _LIMITS | {"probe_port": 0}) as server:
             run = _Run(server, traffic, folder)
             capacity = uvloop.run(run.go(seconds))
+            peak = server.peak_bytes()
 
     sent = sum(number for (kind, _), number in run.outcomes.items() if "health" not in kind)
     print(f"\nThe capacity was {capacity:,.0f} calls a second, from {_CALLERS} callers in turn.")
@@ -55,9 +68,12 @@ def stress(settings: parts.Settings, seconds: float = _SECONDS) -> None:
         row(kind, *outcomes, *map(ms, np.quantile(times, [0.5, 0.99])))
     tenths = [statistics.median(part) / 2**20 for part in np.array_split(run.memory, 10)]
     print(f"\nResident MiB in each tenth of the run: {', '.join(f'{m:.0f}' for m in tenths)}.")
+    print(f"The peak was {peak >> 20:,} MiB, and the limit {_LIMITS['memory'] >> 20:,}.")
     print(f"Replies came from {len(run.versions)} versions, with {run.swaps} changes of file.")
     if any(outcome == "wrong" for _, outcome in +run.outcomes):
         sys.exit("some calls had a wrong answer or status")
+    if peak > _LIMITS["memory"]:
+        sys.exit("the server passed its memory")
     if max(tenths[7:]) > _MOST_GROWTH * max(tenths[2:5]):
         sys.exit("the server's memory grew")
 
@@ -170,4 +186,10 @@ class _Run:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.stress", description=__doc__)
     parser.add_argument("--seconds", type=float, default=_SECONDS, help="(default: %(default)s)")
-    stress(parts.Settings([], [], {}), parser.parse_args().seconds)
+    names = [load.__name__ for load in LOADS]
+    parser.add_argument("--load", action="append", choices=names, help="run only this load")
+    arguments, settings = parser.parse_args(), parts.Settings([], [], {})
+    if arguments.load:
+        _loads(settings, arguments.load)
+    else:
+        stress(settings, arguments.seconds)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from bnjax.formats.replacing import replacing
@@ -12,6 +13,9 @@ from bnjax.planner.limits import Limits, make_plan
 from bnjax.planner.plan import Plan
 from bnjax.planner.tree import ContractionTree
 
+PLAN_FILES = "bnjax-plan-*.json"
+
+_MAX_PLAN_BYTES = 64 << 20
 # Raise this when the search improves, so that older plans are not preferred to better ones.
 _SEARCH_VERSION = 1
 # A cheaper plan is found about as quickly as it is read.
@@ -24,9 +28,12 @@ def stored_plan(einsum: Einsum, limits: Limits, folder: Path) -> Plan:
     Only the tree and the cutset are kept, and any of those gives the right answers.
     """
     key = (_SEARCH_VERSION, limits, einsum.sizes, einsum.operands, sorted(einsum.fixed))
-    file = folder / f"bnjax-plan-{hashlib.sha256(repr(key).encode()).hexdigest()}.json"
+    file = folder / PLAN_FILES.replace("*", hashlib.sha256(repr(key).encode()).hexdigest())
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-        return _read(einsum, **json.loads(file.read_bytes()))
+        plan = _read(einsum, **json.loads(file.read_bytes()))
+        with contextlib.suppress(OSError):
+            file.touch()  # Marks it as recently used.
+        return plan
     plan = make_plan(einsum, limits)
     if plan.operations >= _WORTH_KEEPING:
         with contextlib.suppress(OSError):  # A cache that cannot be written must not fail a query.
@@ -34,7 +41,22 @@ def stored_plan(einsum: Einsum, limits: Limits, folder: Path) -> Plan:
             with replacing(file) as draft:
                 kept = {"pairs": [step[:2] for step in plan.steps], "cutset": plan.cutset}
                 draft.write(json.dumps(kept).encode())
+            prune(folder, [PLAN_FILES], _MAX_PLAN_BYTES)
     return plan
+
+
+def prune(folder: Path, patterns: Iterable[str], limit: int) -> None:
+    """Delete the oldest of the files that match some patterns, until the rest fit a size."""
+    found = []
+    for file in (file for pattern in patterns for file in folder.glob(pattern)):
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            status = file.stat()
+            found.append((status.st_mtime_ns, status.st_size, file))
+    total = 0
+    for _, size, file in sorted(found, reverse=True):
+        if (total := total + size) > limit:
+            with contextlib.suppress(OSError):
+                file.unlink()
 
 
 def _read(einsum: Einsum, pairs: list[list[int]], cutset: list[int]) -> Plan:

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 
@@ -43,3 +45,13 @@ def test_an_engine_keeps_its_general_plan_beside_the_compiled_kernels(tmp_path, 
     engine.marginals({"G8_8": "1"})
     engine.joint({"G8_8": "1"}, ["G0_0", "G1_1"])
     assert len(list(tmp_path.glob("bnjax-plan-*"))) == 1
+
+
+def test_the_oldest_plans_make_room_for_new_ones(tmp_path, monkeypatch):
+    store.stored_plan(EINSUM, Limits(1 << 30, 10**11), tmp_path)
+    (first,) = tmp_path.iterdir()
+    os.utime(first, (0, 0))
+    monkeypatch.setattr(store, "_MAX_PLAN_BYTES", 3 * first.stat().st_size // 2)
+    store.stored_plan(EINSUM, Limits(1 << 31, 10**11), tmp_path)
+    (second,) = tmp_path.iterdir()
+    assert second != first

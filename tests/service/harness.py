@@ -31,6 +31,12 @@ def until(condition):
     return result
 
 
+def pushback(future):
+    """Return the milliseconds after which a refused call may be repeated, or -1."""
+    assert future.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    return int(dict(future.trailing_metadata())["grpc-retry-pushback-ms"])
+
+
 def health(channel, name=""):
     request = health_pb2.HealthCheckRequest(service=name)
     reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=PATIENCE)
@@ -78,10 +84,11 @@ class HeldEngine(bnjax.Engine):
 class Harness(contextlib.ExitStack):
     """A server with every port open, and a stock channel to it."""
 
-    def __init__(self, engines, settings):
+    def __init__(self, engines, settings, resident=None):
         super().__init__()
         ports = {"port": 0, "probe_port": 0, "metrics_port": 0}
-        self.at = self.enter_context(running_in_background(engines, Settings(**ports | settings)))
+        settings = Settings(**ports | settings)
+        self.at = self.enter_context(running_in_background(engines, settings, resident))
         self.channel = self.enter_context(grpc.insecure_channel(self.at.address))
         self.stub = InferenceServiceStub(self.channel)
 

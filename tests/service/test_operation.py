@@ -15,10 +15,14 @@ import grpc
 import jax
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import bnjax
+from bnjax_service import Client, Tls
 from bnjax_service.cli import main as cli
 from bnjax_service.cli.arguments import parser
 from bnjax_service.cli.serve import settings_of
@@ -26,6 +30,8 @@ from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import logs
 from bnjax_service.server.settings import Settings
 from bnjax_service.v1 import inference_pb2 as pb
+from bnjax_service.v1.diagnosis_pb2 import DrawRequest
+from bnjax_service.v1.diagnosis_pb2_grpc import DiagnosisServiceStub
 from bnjax_service.v1.inference_pb2_grpc import InferenceServiceStub
 from tests.networks import COPY
 from tests.service.harness import HeldEngine, health, metric, named, until
@@ -149,6 +155,16 @@ def test_metrics(start, engine):
     assert server.metric("info", platform=engine.device.platform) == 1
 
 
+def test_diagnoses_and_pictures_are_counted(start, engines):
+    server = start({"asia": engines["asia"]})
+    with Client(server.at.address) as client:
+        client.model("asia").information("lung", [{"smoke": "yes"}] * 64)
+    assert server.metric("cases_total", model="asia") == server.metric("batch_cases_sum") == 64
+    assert server.metric("compute_seconds_count") == 1
+    DiagnosisServiceStub(server.channel).Draw(DrawRequest(model="asia"))
+    assert server.metric("cases_total", model="asia") == 65
+
+
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_neither_logs_nor_metrics_nor_callers_see_what_they_should_not(start, capsys, form):
     secret = "hiv-" + "positive"
@@ -207,6 +223,45 @@ def test_tls_with_plaintext_probes_and_renewed_certificates(start, engine, tmp_p
     assert code_over_tls(server, old) == StatusCode.OK
     write_keys(tmp_path, new)
     assert code_over_tls(server, new) == StatusCode.OK
+
+
+def write_key_of_type(folder, authority, key):
+    """Write a certificate for 127.0.0.1 with a key of our own, which trustme cannot."""
+    model = x509.load_pem_x509_certificate(
+        authority.issue_cert("127.0.0.1").cert_chain_pems[0].bytes()
+    )
+    names = model.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    lifetime = model.not_valid_before_utc, model.not_valid_after_utc
+    builder = x509.CertificateBuilder(model.issuer, model.subject, key.public_key(), 1, *lifetime)
+    signer = serialization.load_pem_private_key(authority.private_key_pem.bytes(), None)
+    certificate = builder.add_extension(names, critical=False).sign(signer, hashes.SHA256())
+    pem, layout = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    (folder / "tls.crt").write_bytes(certificate.public_bytes(pem))
+    (folder / "tls.key").write_bytes(key.private_bytes(pem, layout, serialization.NoEncryption()))
+
+
+@pytest.mark.parametrize(
+    ("new_key", "refusal"),
+    [
+        (ed25519.Ed25519PrivateKey.generate, "Ed25519"),
+        (lambda: ec.generate_private_key(ec.SECP521R1()), "secp521r1"),
+        (lambda: ec.generate_private_key(ec.SECP384R1()), None),
+        (lambda: rsa.generate_private_key(65537, 2048), None),
+    ],
+)
+def test_a_renewed_key_is_taken_only_if_grpc_can_use_it(
+    start, engine, tmp_path, caplog, new_key, refusal
+):
+    old, new = trustme.CA(), trustme.CA()
+    server = start({"copy": engine}, **(keys := write_keys(tmp_path, old)))
+    write_key_of_type(tmp_path, new, new_key())
+    assert code_over_tls(server, old if refusal else new) == StatusCode.OK
+    if refusal:
+        assert f"the key is {refusal}" in caplog.text
+        with pytest.raises(ServerError, match=refusal):
+            start(**keys)
+        with pytest.raises(bnjax.InvalidQuery, match=refusal):
+            Client(tls=Tls(certificate=keys["tls_cert"], key=keys["tls_key"]))
 
 
 def test_mutual_tls(start, engine, tmp_path):

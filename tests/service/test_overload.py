@@ -16,7 +16,7 @@ from bnjax_service.server import forms, servicer
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call
 from bnjax_service.v1 import inference_pb2 as pb
-from tests.service.harness import HeldEngine, health, named, until
+from tests.service.harness import HeldEngine, health, named, pushback, until
 
 ASIA = bnjax.example("asia")
 PRIOR = named("asia", [{}])
@@ -59,11 +59,6 @@ def test_a_finished_call_leaves_no_evidence_for_the_collector(start, engine):
         until(lambda: shares() <= before)
     finally:
         gc.enable()
-
-
-def pushback(future):
-    assert future.code() == StatusCode.RESOURCE_EXHAUSTED
-    return int(dict(future.trailing_metadata())["grpc-retry-pushback-ms"])
 
 
 def test_a_full_queue_refuses_at_once_while_health_answers(start, engine):

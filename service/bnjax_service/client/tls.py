@@ -10,6 +10,7 @@ from typing import Any
 import grpc
 
 from bnjax.errors import InvalidQuery
+from bnjax_service.codec.keys import check_key_type
 
 # Opens a channel, given an address and gRPC's options.
 Connector = Callable[[str, list[tuple[str, Any]]], grpc.Channel]
@@ -40,9 +41,10 @@ class Tls:
         if self.ca is not None:
             with _reading(f"{self.ca} as PEM certificates"):
                 checker.load_verify_locations(self.ca)
-        if self.certificate is not None:
+        if self.certificate is not None and self.key is not None:
             with _reading(f"{self.certificate} and {self.key} as a PEM certificate and its key"):
                 checker.load_cert_chain(self.certificate, self.key, password="")
+                check_key_type(Path(self.key).read_bytes())
         files = (self.ca, self.key, self.certificate)
         credentials = grpc.ssl_channel_credentials(
             *(None if file is None else Path(file).read_bytes() for file in files)
@@ -57,3 +59,5 @@ def _reading(what: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise InvalidQuery(f"cannot read {what}: {error.strerror}") from None
+    except ValueError as error:
+        raise InvalidQuery(f"cannot use {what}: {error}") from None

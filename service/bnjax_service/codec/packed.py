@@ -30,9 +30,11 @@ def pack_cases(cases: Cases, domain: Domain, packed: pb.PackedCases) -> None:
         packed.weights[domain.variables[variable]] = weights.astype(FLOAT, copy=False).tobytes()
 
 
-def unpack_cases(packed: pb.PackedCases, model: Answerer, first_row: int) -> Cases:
-    """Return the cases in a message, or raise `InvalidQuery`."""
-    data, domain = packed.states, model.domain
+def unpack_cases(
+    packed: pb.PackedCases, model: Answerer, first_row: int, data: bytes | memoryview
+) -> Cases:
+    """Return the cases in a message whose ``states`` are ``data``, or raise `InvalidQuery`."""
+    domain = model.domain
     shape = (packed.count, len(domain.sizes))
     widths = [width for width in (1, 2, 4, 8) if len(data) == width * shape[0] * shape[1]]
     if not widths:

@@ -9,7 +9,7 @@ from bnjax.queries.engine import Engine
 from bnjax_service.codec import named_diagnoses as named
 from bnjax_service.codec.diagnoses import pack_diagnosis, read_inquiry
 from bnjax_service.codec.packed import FLOAT
-from bnjax_service.server.calls import Call
+from bnjax_service.server.calls import Answered, Call
 from bnjax_service.server.models import ServedModel
 from bnjax_service.server.reading import read_cases
 from bnjax_service.v1 import diagnosis_pb2 as pb
@@ -24,10 +24,10 @@ _PACKED_BYTE_WORK, _NAMED_BYTE_WORK = 2, 50
 _COPIES = 3
 
 
-def diagnose(call: Call, request: pb.DiagnoseRequest) -> bytes:
+def diagnose(call: Call, request: pb.DiagnoseRequest) -> Answered:
     """Return a serialised `DiagnoseResponse`."""
     model = call.model(request.model)
-    engine, cases = model.engine, read_cases(model, request, request.first_case)
+    engine, cases = model.engine, read_cases(call, model, request, request.first_case)
     inquiry = read_inquiry(request, engine, cases)
     reply = pb.DiagnoseResponse(
         variables=inquiry.variables.variables, content_hash=model.content_hash
@@ -39,7 +39,7 @@ def diagnose(call: Call, request: pb.DiagnoseRequest) -> bytes:
         _reserve(call, model, cases.size * case_bytes, _PACKED_BYTE_WORK)
         answer = engine.diagnosis(inquiry, cases, request.first_case)
         pack_diagnosis(inquiry, answer, reply.packed_results)
-        return reply.SerializeToString()
+        return Answered(reply.SerializeToString(), model.name, cases.size)
     names = sum(_FIELD_BYTES + len(name) for name in inquiry.variables.variables)
     top = min(request.sensitivity.top, inquiry.columns)
     size = _ENTRY_BYTES * top or case_bytes + names
@@ -49,7 +49,7 @@ def diagnose(call: Call, request: pb.DiagnoseRequest) -> bytes:
         block = cases.take(slice(first, first + step))
         evidence = Encoded(engine.domain, block, request.first_case + first)
         _answer_by_name(engine, inquiry, request, evidence, reply)
-    return reply.SerializeToString()
+    return Answered(reply.SerializeToString(), model.name, cases.size)
 
 
 def _answer_by_name(
@@ -75,10 +75,10 @@ def _answer_by_name(
         named.write_contradictions(found, logs, reply)
 
 
-def draw(call: Call, request: pb.DrawRequest) -> bytes:
+def draw(call: Call, request: pb.DrawRequest) -> Answered:
     """Return a serialised `DrawResponse`."""
     model = call.model(request.model)
-    engine, cases = model.engine, read_cases(model, request, 0)
+    engine, cases = model.engine, read_cases(call, model, request, 0)
     largest = sorted(engine.domain.sizes)[-MOST_VARIABLES:]
     size = _BOX_BYTES * len(largest) + _BAR_BYTES * sum(largest)
     _reserve(call, model, cases.size * size, _NAMED_BYTE_WORK)
@@ -88,7 +88,8 @@ def draw(call: Call, request: pb.DrawRequest) -> bytes:
         radius=request.radius if request.HasField("radius") else 1,
         do=request.interventions or None,
     )
-    return pb.DrawResponse(pictures=pictures, content_hash=model.content_hash).SerializeToString()
+    reply = pb.DrawResponse(pictures=pictures, content_hash=model.content_hash)
+    return Answered(reply.SerializeToString(), model.name, cases.size)
 
 
 def _reserve(call: Call, model: ServedModel, size: int, work: int) -> None:
@@ -99,4 +100,5 @@ def _reserve(call: Call, model: ServedModel, size: int, work: int) -> None:
             "ask for fewer cases or variables at a time"
         )
     effort.spend(work * size)
-    call.hold(max(_COPIES * size - call.held, 0))  # A call that changes lanes comes here again.
+    # A call that changes lanes comes here again, and the reply outlives its scratch memory.
+    call.hold(max(_COPIES * size - call.held_for_good, 0))

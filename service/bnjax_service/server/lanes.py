@@ -4,16 +4,19 @@ import asyncio
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
+from bnjax.model.approximation import Approximation
 from bnjax_service.codec.statuses import Overloaded
 from bnjax_service.server.batching import Share
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.settings import Settings
 
 _MOST_CALLS_A_TURN = 256
+# Each paused job keeps a thread and its working memory.
+_MAX_PAUSED = 64
 
 Step = Callable[[], object] | Share
 # It gets a list of one result or error.
@@ -42,6 +45,16 @@ class Job:
         """The name of the model that it is about, where that is known."""
         return self.share.model.name if self.share else None
 
+    @property
+    def approximation(self) -> Approximation | None:
+        """The settings of its approximate method, where it is known to have one."""
+        return self.share.form.question.approximation if self.share else None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it is approximate, with a count of samples that is fixed beforehand."""
+        return (settings := self.approximation) is not None and not settings.is_open_ended
+
 
 class Kind(NamedTuple):
     """What a lane is for.
@@ -49,7 +62,7 @@ class Kind(NamedTuple):
     Attributes:
         budget: The most multiplications that a turn may take.
         prepares: Whether a turn may plan or compile. It then serves one call, so that none waits
-            for a plan that is dear because of another's evidence.
+            for a plan that is expensive because of another's evidence, or else calls that sample.
         threads_a_model: How many of the threads one model may occupy.
     """
 
@@ -69,12 +82,15 @@ class Lane:
         self._queue_seconds = metrics.queue_seconds(name)
         self._settings = settings
         self._waiting: dict[Job, None] = {}
+        self._paused: dict[Job, threading.Event] = {}
+        self._resumes_next = False
         self._work = 0
         self._busy: Counter[str | None] = Counter()
         self._is_closed = False
         self._lock = threading.Lock()
         self._filled = threading.Condition(self._lock)
         metrics.queued_calls(name).set_function(lambda: len(self._waiting))
+        metrics.paused_calls(name).set_function(lambda: len(self._paused))
         metrics.queued_work(name).set_function(lambda: self._work)
         metrics.busy_threads(name).set_function(lambda: sum(list(self._busy.values())))
 
@@ -112,7 +128,7 @@ class Lane:
                 self._work -= job.work
 
     def turns(self) -> Iterator[list[Job]]:
-        """Yield a thread's jobs for each turn, until the lane is closed."""
+        """Yield a thread's jobs for each turn, until the lane closes or a paused job resumes."""
         while jobs := self._take():
             model, now = jobs[0].model, time.perf_counter()
             for waited in [now - job.queued_at for job in jobs]:
@@ -122,6 +138,26 @@ class Lane:
             with self._lock:
                 self._busy[model] -= 1
 
+    def is_wanted(self, job: Job) -> bool:
+        """Return whether other work waits for the thread that a running job has."""
+        with self._lock:
+            others = chain(self._waiting, self._paused)
+            return any(other.model == job.model or self._has_room(other) for other in others)
+
+    def can_pause(self) -> bool:
+        """Return whether there is room for one more paused job."""
+        return len(self._paused) < _MAX_PAUSED
+
+    def pause(self, job: Job, start_thread: Callable[[], None]) -> None:
+        """Give a running job's place to a new thread, and block until one gives it back."""
+        resumed = threading.Event()
+        with self._lock:
+            start_thread()
+            self._busy[job.model] -= 1
+            self._paused[job] = resumed
+            self._filled.notify()
+        resumed.wait()
+
     def close(self) -> None:
         """Let the threads end."""
         with self._lock:
@@ -130,27 +166,45 @@ class Lane:
 
     def _take(self) -> list[Job]:
         with self._lock:
-            while not (first := next(filter(self._has_room, self._waiting), None)):
+            while not (first := self._next()):
                 if self._is_closed:
                     return []
                 self._filled.wait()
             self._busy[first.model] += 1
+            self._resumes_next = first not in self._paused
+            if first in self._paused:
+                self._paused.pop(first).set()
+                self._filled.notify()
+                return []  # Its own thread takes the place of this one.
             jobs = list(islice(self._company(first), _MOST_CALLS_A_TURN))
             for job in jobs:
                 del self._waiting[job]
                 self._work -= job.work
-            if self._waiting:
+            if self._waiting or self._paused:
                 self._filled.notify()
             return jobs
+
+    def _next(self) -> Job | None:
+        """Return the job to run. New and paused ones alternate, so that neither starve."""
+        jobs: Iterable[Job] = self._waiting
+        if self._paused:
+            paused = sorted(self._paused, key=lambda job: not job.future.done())
+            jobs = chain(paused, jobs) if self._resumes_next else chain(jobs, paused)
+        return next(filter(self._has_room, jobs), None)
 
     def _has_room(self, job: Job) -> bool:
         return self._busy[job.model] < self.kind.threads_a_model
 
     def _company(self, first: Job) -> Iterator[Job]:
         """Return the jobs to take with the first. Until one starts, any may turn out to share."""
-        if self.kind.prepares:
-            return iter([first])
         if self.kind.name == "quick":
             return iter(self._waiting)
+        if self.kind.prepares and not (self.kind.name == "cold" and first.is_sampled):
+            return iter([first])
         key = first.share and first.share.key
-        return (j for j in self._waiting if j is first or (j.share and j.share.key == key))
+        alike = [j for j in self._waiting if j is first or (j.share and j.share.key == key)]
+        if not first.is_sampled:
+            return iter(alike)
+        # A batch past the budget would be split, and its parts would wait for this one thread.
+        totals = accumulate(job.work for job in alike)
+        return islice(alike, max(sum(total <= self.kind.budget for total in totals), 1))

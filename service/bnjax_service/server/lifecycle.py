@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import dataclasses
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import NamedTuple
 
 import grpc
-import uvloop
 from grpc_reflection.v1alpha import reflection
 
 from bnjax.executor.devices import find_device, host_memory, usable_cores
@@ -17,7 +16,10 @@ from bnjax.model import effort
 from bnjax.queries.engine import Engine
 from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import health, logs
+from bnjax_service.server.disk_cache import DiskLimit
+from bnjax_service.server.event_loop import new_event_loop
 from bnjax_service.server.loading import Loader
+from bnjax_service.server.memory import MemoryQuota
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog
 from bnjax_service.server.pacing import Stint
@@ -27,7 +29,10 @@ from bnjax_service.server.settings import Settings
 from bnjax_service.server.tls import credentials_of
 
 _LOADS_AT_ONCE = 3
-_BACKLOG = 20_000
+_MIN_BACKLOG, _MAX_BACKLOG = 1000, 20_000
+# What gRPC takes in of a call's messages before they are read.
+_WINDOW_BYTES = 1 << 16
+_PING_MS = 10_000
 _TRIM_SECONDS = 0.5
 _NO_SHARED_PORT = ("grpc.so_reuseport", 0)  # Otherwise a second server would silently share it.
 
@@ -41,18 +46,24 @@ class Addresses(NamedTuple):
 
 
 @contextlib.asynccontextmanager
-async def serving(engines: Mapping[str, Engine], settings: Settings) -> AsyncIterator[Addresses]:
+async def serving(
+    engines: Mapping[str, Engine], settings: Settings, resident: Callable[[], int] | None = None
+) -> AsyncIterator[Addresses]:
     """Serve some engines by name, and the settings' files, for the length of a block.
 
     The block starts once all are warm. On leaving it, running calls get their grace.
+    ``resident`` measures the memory of the process, where that is the server's own.
     """
     settings = settings.sized_for(usable_cores(), host_memory())
     credentials, catalog = credentials_of(settings), Catalog()
     metrics = Metrics(catalog, await asyncio.to_thread(find_device, settings.device))
+    quota = MemoryQuota(settings, catalog, resident)
+    disk = DiskLimit(settings.compile_cache, settings.compile_cache_bytes)
     async with contextlib.AsyncExitStack() as stack:
-        scheduler = Scheduler(settings, metrics)
+        scheduler = Scheduler(settings, metrics, quota)
         stack.callback(scheduler.close)
-        servicer = Servicer(catalog, scheduler, metrics, settings)
+        servicer = Servicer(catalog, scheduler, quota, metrics, settings)
+        stack.callback(servicer.close)
         handlers = servicer.handlers()
         checks = health.Health(handlers)
 
@@ -79,9 +90,11 @@ async def serving(engines: Mapping[str, Engine], settings: Settings) -> AsyncIte
             _LOADS_AT_ONCE, "bnjax-load", lambda: effort.rest_with(Stint(scheduler.pace).rest)
         )
         stack.callback(workers.shutdown, wait=False, cancel_futures=True)
-        loader = Loader(settings, catalog, metrics)
+        loader = Loader(settings, catalog, metrics, quota)
         await asyncio.wrap_future(workers.submit(loader.start, engines))
-        stack.callback(asyncio.create_task(_trim(catalog, settings)).cancel)
+        quota.start()
+        await asyncio.to_thread(disk.enforce)
+        stack.callback(asyncio.create_task(_trim(catalog, quota, disk, settings)).cancel)
         if settings.reload_seconds and settings.models:
             stack.callback(asyncio.create_task(_watch(loader, workers, settings)).cancel)
         servicer.is_open = True
@@ -92,14 +105,16 @@ async def serving(engines: Mapping[str, Engine], settings: Settings) -> AsyncIte
 
 
 @contextlib.contextmanager
-def running_in_background(engines: Mapping[str, Engine], settings: Settings) -> Iterator[Addresses]:
+def running_in_background(
+    engines: Mapping[str, Engine], settings: Settings, resident: Callable[[], int] | None = None
+) -> Iterator[Addresses]:
     """Serve from another thread for the length of a block."""
-    loop = uvloop.new_event_loop()
+    loop = new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="bnjax-server", daemon=True)
     thread.start()
     stack = contextlib.AsyncExitStack()
     try:
-        start = stack.enter_async_context(serving(engines, settings))
+        start = stack.enter_async_context(serving(engines, settings, resident))
         yield asyncio.run_coroutine_threadsafe(start, loop).result()
     finally:
         asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
@@ -118,14 +133,22 @@ def serving_in_background(
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:
+    backlog = min(max(settings.memory // 8 // _WINDOW_BYTES, _MIN_BACKLOG), _MAX_BACKLOG)
     options = [
         _NO_SHARED_PORT,
         ("grpc.max_receive_message_length", min(settings.max_request_bytes, 2**31 - 1)),
         # Clients ping during long calls, and gRPC's default would hang up on them.
         ("grpc.http2.min_ping_interval_without_data_ms", 5000),
         # By default gRPC cancels calls, health checks too, once the loop is 1,000 behind.
-        ("grpc.server.max_pending_requests", _BACKLOG),
-        ("grpc.server.max_pending_requests_hard_limit", _BACKLOG),
+        ("grpc.server.max_pending_requests", backlog),
+        ("grpc.server.max_pending_requests_hard_limit", backlog),
+        # Otherwise the window grows with the link's speed, to megabytes for every waiting call.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+        # A caller that is frozen or lost would keep its replies in memory for ever.
+        ("grpc.keepalive_time_ms", _PING_MS),
+        ("grpc.keepalive_timeout_ms", 2 * _PING_MS),
+        ("grpc.http2.ping_timeout_ms", 2 * _PING_MS),
     ]
     if age := round(1000 * settings.max_connection_age):
         options.append(("grpc.max_connection_age_ms", age))
@@ -172,7 +195,12 @@ async def _watch(loader: Loader, workers: Executor, settings: Settings) -> None:
         await asyncio.to_thread(loader.poll, workers)
 
 
-async def _trim(catalog: Catalog, settings: Settings) -> None:
+async def _trim(catalog: Catalog, quota: MemoryQuota, disk: DiskLimit, settings: Settings) -> None:
+    def trim() -> None:
+        catalog.trim(settings.cache_bytes)
+        quota.reclaim()
+        disk.enforce()
+
     while True:
         await asyncio.sleep(_TRIM_SECONDS)
-        await asyncio.to_thread(catalog.trim, settings.cache_bytes)
+        await asyncio.to_thread(trim)

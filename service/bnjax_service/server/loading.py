@@ -12,17 +12,31 @@ from bnjax.errors import Error, InvalidNetwork
 from bnjax.executor.devices import default_memory_limit, find_device
 from bnjax.formats.models import load_bytes
 from bnjax.queries.engine import Engine
+from bnjax_service.codec.statuses import Overloaded
 from bnjax_service.server import files, logs
 from bnjax_service.server.files import Stamp
+from bnjax_service.server.heap import trim_heap
+from bnjax_service.server.memory import MemoryQuota
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog, Entry, ServedModel
 from bnjax_service.server.settings import Settings
+
+# At their peaks, reading takes about this many times a file's size, and warming this many times
+# what it keeps.
+_READING_COPIES, _WARMING_COPIES = 12, 1.5
 
 
 class Loader:
     """Loads the models that the settings name. Its methods block, and one runs at a time."""
 
-    def __init__(self, settings: Settings, catalog: Catalog, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        metrics: Metrics,
+        quota: MemoryQuota | None = None,
+    ) -> None:
+        self._quota = quota or MemoryQuota(settings, catalog)
         self._settings, self._catalog, self._metrics = settings, catalog, metrics
         self._folders = [path for path in settings.models if path.is_dir()]
         self._files = [path for path in settings.models if path not in self._folders]
@@ -49,6 +63,7 @@ class Loader:
         for model in models:
             model.warm()
             self._publish(model)
+            trim_heap()
 
     def poll(self, workers: Executor) -> list[Future[None]]:
         """Act on each change that has stood since the last poll. Return the loads begun."""
@@ -79,6 +94,10 @@ class Loader:
         return begun
 
     def _reload(self, name: str, stamps: list[Stamp]) -> None:
+        self._replace(name, stamps)
+        trim_heap()  # Nothing here holds the old version any more.
+
+    def _replace(self, name: str, stamps: list[Stamp]) -> None:
         old = self._catalog.entries.get(name, Entry()).model
         try:
             content = files.content_of(name, stamps)
@@ -87,12 +106,15 @@ class Loader:
             if old and old.content_hash == hashlib.sha256(content).hexdigest():
                 self._catalog.put(name, Entry(old))
                 return
-            model = self._read(name, stamps[0], content)
-            model.warm()
-            if old:
-                model.forms.rehearse(old.forms)
+            with self._quota.loading(_READING_COPIES * len(content), self._warming_bytes(old)):
+                model = self._read(name, stamps[0], content)
+                model.warm()
+                if old:
+                    model.forms.rehearse(old.forms)
             self._publish(model)
         except Exception as error:
+            if isinstance(error, Overloaded):
+                self._tried[name] = []  # The next poll tries again.
             cause = str(error) if isinstance(error, Error) else repr(error)
             self._catalog.put(name, Entry(old, cause.encode(errors="replace").decode()))
             self._metrics.loads(name, "failed").inc()
@@ -100,6 +122,11 @@ class Loader:
             logs.event(
                 "model_failed", message + ": {error}", logging.ERROR, model=name, error=cause
             )
+
+    def _warming_bytes(self, old: ServedModel | None) -> int:
+        """Guess from the old version. A new model may take all of the plans' share."""
+        plans = old.warm_bytes if old else self._settings.memory // 4
+        return int(_WARMING_COPIES * plans)
 
     def _read(self, name: str, stamp: Stamp, content: bytes) -> ServedModel:
         settings = self._settings

@@ -30,9 +30,11 @@ def writing(form: str, level: str) -> Iterator[None]:
     handler.setFormatter(_Json() if form == "json" else _Text())
     handlers, root.handlers = root.handlers, [handler]
     _log.setLevel(level.upper())
+    logging.captureWarnings(True)
     try:
         yield
     finally:
+        logging.captureWarnings(False)
         root.handlers = handlers
         _log.setLevel(logging.WARNING)
 

@@ -33,13 +33,13 @@ def _describe_model(call: Call, request: pb.DescribeModelRequest) -> bytes:
 
 
 def _query(call: Call, request: pb.QueryRequest) -> Share:
-    return PendingQuery(call.model(request.model), request).whole(call)
+    return PendingQuery(call, request).whole(call)
 
 
 def _explain(call: Call, request: pb.ExplainRequest) -> bytes:
-    model = call.model(request.query.model)
+    call.model(request.query.model)  # An unknown model is refused before it waits for a thread.
     effort.prepare()
-    return PendingQuery(model, request.query).explain(list(request.order))
+    return PendingQuery(call, request.query).explain(list(request.order))
 
 
 # By service and method: the request's class, and what gives the reply or a share to answer.

@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 import bnjax
-from bnjax_service.server.models import Catalog
+from bnjax_service.server.models import Catalog, ServedModel
 
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 1024, 10_000, 100_000, 1_000_000)
@@ -36,6 +36,7 @@ class Metrics:
         self.queue_seconds = seconds("queue_seconds", "Time waiting", ["lane"]).labels
         self.compute_seconds = seconds("compute_seconds", "Time of a turn", ["lane"]).labels
         self.queued_calls = gauge("queued_calls", "Calls waiting", ["lane"]).labels
+        self.paused_calls = gauge("paused_calls", "Calls between two slices", ["lane"]).labels
         self.queued_work = gauge("queued_work", "Multiplications waiting", ["lane"]).labels
         self.busy_threads = gauge("busy_threads", "Threads at work", ["lane"]).labels
         self.queued_bytes = gauge("queued_bytes", "Memory set aside for calls")
@@ -78,9 +79,15 @@ class _Models(Collector):
         info = GaugeMetricFamily("bnjax_model_info", "Served", labels=["model", "content_hash"])
         held = GaugeMetricFamily("bnjax_cache_bytes", "Plans and buffers", labels=["model"])
         broken = GaugeMetricFamily("bnjax_model_broken", "Its file is bad", labels=["model"])
+        old = GaugeMetricFamily("bnjax_old_versions", "Kept for open calls", labels=["model"])
         for name, (model, error) in self._catalog.entries.items():
             broken.add_metric([name], bool(error))
             if model:
                 info.add_metric([name, model.content_hash], 1)
-                held.add_metric([name], model.engine.memory_used)
-        return [info, held, broken]
+        versions: dict[str, list[ServedModel]] = {}
+        for model in [*self._catalog.served(), *self._catalog.retired()]:
+            versions.setdefault(model.name, []).append(model)
+        for name, models in versions.items():
+            held.add_metric([name], sum(model.engine.memory_used for model in models))
+            old.add_metric([name], sum(model.is_retired for model in models))
+        return [info, held, broken, old]

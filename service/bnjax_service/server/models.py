@@ -5,6 +5,7 @@ import logging
 import pickle
 import threading
 import time
+import weakref
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from bnjax_service.server.forms import Forms
 from bnjax_service.server.settings import Settings
 
 _WARM_BATCHES = (1, 64)
+_IDLE_SECONDS = 1
 
 
 class ServedModel:
@@ -40,6 +42,8 @@ class ServedModel:
         self.description.content_hash = self.content_hash
         self.forms = Forms(engine, Pieces(engine.domain), self.content_hash, settings)
         self.last_used = time.monotonic()
+        self.is_retired = False
+        self.warm_bytes = 0
 
     def warm(self) -> None:
         """Plan and compile for one case and for a batch, so that first calls are fast."""
@@ -49,6 +53,7 @@ class ServedModel:
         except TooLarge as error:
             message = "{model} can answer only smaller queries than all marginals: {error}"
             logs.event("model_too_large", message, logging.WARNING, model=self.name, error=error)
+        self.warm_bytes = self.engine.memory_used
 
 
 class Entry(NamedTuple):
@@ -63,6 +68,7 @@ class Catalog:
 
     def __init__(self) -> None:
         self.entries: Mapping[str, Entry] = {}
+        self._retired: weakref.WeakSet[ServedModel] = weakref.WeakSet()
         self._lock = threading.Lock()
 
     def find(self, name: str) -> ServedModel:
@@ -72,23 +78,44 @@ class Catalog:
             raise UnknownModel(f"there is no model {quote(name)}; {suggest(name, entries)}")
         if entry.model is None:
             raise UnknownModel(f"the model {quote(name)} could not be loaded: {entry.error}")
-        entry.model.last_used = time.monotonic()
         return entry.model
 
     def put(self, name: str, entry: Entry | None) -> None:
-        """Replace an entry, or remove it. Calls that hold the old version finish with it."""
+        """Replace an entry, or remove it. The old version is freed when its last call ends."""
         with self._lock:
+            old = self.entries.get(name, Entry()).model
             entries = {**self.entries, name: entry}
             self.entries = {name: kept for name, kept in entries.items() if kept}
+            if old and old is not (entry and entry.model):
+                old.is_retired = True
+                self._retired.add(old)
+                # An engine's plans form a cycle, which the collector might leave for hours.
+                weakref.finalize(old, old.engine.clear_caches)
+
+    def served(self) -> list[ServedModel]:
+        """Return the version of each model that new calls get."""
+        return [model for model, _ in self.entries.values() if model]
+
+    def retired(self) -> list[ServedModel]:
+        """Return the replaced or removed versions that calls still hold."""
+        with self._lock:
+            return list(self._retired)
+
+    def cache_bytes(self) -> int:
+        """Return the bytes of every version's plans and buffers."""
+        return sum(model.engine.memory_used for model in [*self.served(), *self.retired()])
 
     def trim(self, limit: int) -> None:
-        """Drop the plans of the models that were used longest ago, until all fit a limit."""
-        models = [model for model, _ in self.entries.values() if model]
+        """Drop plans until all fit a limit: of idle old versions, then of the least used models."""
+        served, idle_since = self.served(), time.monotonic() - _IDLE_SECONDS
+        idle = [model for model in self.retired() if model.last_used < idle_since]
         # A small model would free little, and would lose its plans to every busy large one.
-        large = [model for model in models if 4 * len(models) * model.engine.memory_used > limit]
-        for model in sorted(large, key=lambda model: model.last_used)[:-1]:
-            if sum(model.engine.memory_used for model in models) <= limit:
+        large = [model for model in served if 4 * len(served) * model.engine.memory_used > limit]
+        for model in [*idle, *sorted(large, key=lambda model: model.last_used)[:-1]]:
+            if self.cache_bytes() <= limit:
                 return
-            model.engine.clear_caches()
-            message = "dropped the plans of {model} to save memory"
-            logs.event("plans_dropped", message, logging.WARNING, model=model.name)
+            if model.engine.memory_used:
+                model.engine.clear_caches()
+                message = "dropped the plans of {model} to save memory"
+                level = logging.DEBUG if model.is_retired else logging.WARNING
+                logs.event("plans_dropped", message, level, model=model.name)

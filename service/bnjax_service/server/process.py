@@ -9,10 +9,13 @@ import signal
 import sys
 from typing import NoReturn
 
-import uvloop
+import psutil
 
 from bnjax.errors import Error
+from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import logs
+from bnjax_service.server.event_loop import new_event_loop
+from bnjax_service.server.heap import limit_arenas
 from bnjax_service.server.settings import Settings
 
 # A small query takes the GIL a dozen times, and by default waits 5 ms for it behind a planner.
@@ -29,7 +32,8 @@ def serve_until_signalled(settings: Settings) -> NoReturn:
     try:
         with logs.writing(settings.log_format, settings.log_level):
             try:
-                uvloop.run(_serve(settings))
+                with asyncio.Runner(loop_factory=new_event_loop) as runner:
+                    runner.run(_serve(settings))
             except (Error, OSError) as error:
                 if settings.log_format == "text":
                     raise
@@ -43,21 +47,29 @@ def serve_until_signalled(settings: Settings) -> NoReturn:
 async def _serve(settings: Settings) -> None:
     task, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert task is not None
-    for number in _SIGNALS:
-        # A second signal must not cut the shutdown short.
-        loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    try:
+        for number in _SIGNALS:
+            # A second signal must not cut the shutdown short.
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    except (NotImplementedError, RuntimeError, ValueError):
+        raise ServerError(
+            "the server needs signal handlers to shut down cleanly, and only a main thread on "
+            "Linux or macOS has them"
+        ) from None
 
     import jax
 
+    from bnjax.executor.devices import host_memory
+    from bnjax_service.server.disk_cache import use_disk_cache
     from bnjax_service.server.lifecycle import serving
 
+    limit_arenas(settings.memory or host_memory())
     # Otherwise every lane's kernels wait in one queue, for XLA's own threads.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if settings.compile_cache:
-        settings.compile_cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        jax.config.update("jax_compilation_cache_dir", str(settings.compile_cache))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        use_disk_cache(settings.compile_cache)
     gc.freeze()  # Otherwise each full collection pauses every call to walk JAX's modules.
+    process = psutil.Process()
     with contextlib.suppress(asyncio.CancelledError):
-        async with serving({}, settings):
+        async with serving({}, settings, lambda: process.memory_info().rss):
             await asyncio.Event().wait()

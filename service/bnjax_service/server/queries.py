@@ -11,7 +11,6 @@ from bnjax_service.codec.models import write_explanation
 from bnjax_service.codec.wire import as_field
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call
-from bnjax_service.server.models import ServedModel
 from bnjax_service.server.reading import read_cases
 from bnjax_service.v1 import inference_pb2 as pb
 
@@ -38,12 +37,13 @@ class PendingQuery:
         earlier: How many cases came before it in its stream.
     """
 
-    def __init__(self, model: ServedModel, request: pb.QueryRequest, earlier: int = 0) -> None:
+    def __init__(self, call: Call, request: pb.QueryRequest, earlier: int = 0) -> None:
+        model = call.model(request.model)
         self._model, self._earlier = model, earlier
         self._first_row = earlier + request.first_case
         if self._first_row + max(len(request.cases), request.packed_cases.count) > _MOST_ROWS:
             raise InvalidQuery("first_case puts a case past row 2^32")
-        self._cases = read_cases(model, request, self._first_row)
+        self._cases = read_cases(call, model, request, self._first_row)
         self.count = self._cases.size
         self._is_packed = request.HasField("packed_cases")
         for field in ("cases", "packed_cases", "first_case"):
@@ -61,17 +61,17 @@ class PendingQuery:
                 f"the reply would take {size:,} bytes, and the limit is {most:,}; "
                 "use QueryStream, or ask for fewer cases or variables"
             )
-        call.hold(self.count * self._cases.case_bytes + _COPIES * size)
+        self._hold(call, _COPIES * size)
         return Share(self._model, self._form, self._cases, self._first_row, None)
 
     def blocks(self, call: Call) -> Iterator[Share]:
         """Yield the work on each block of cases in turn, which gives `Pieces`."""
         case_bytes = self._form.encoder.case_bytes
-        block = _cases_in(_BLOCK_BYTES, case_bytes)
+        block = _cases_in(min(_BLOCK_BYTES, self._model.settings.memory // 48), case_bytes)
         answers = min(self.count, block) * self._form.answer_bytes
         pieces = 1 if self._is_packed else _PIECES_A_TURN
         messages = min(self.count * case_bytes, pieces * _PIECE_BYTES)
-        call.hold(self.count * self._cases.case_bytes + 2 * (answers + messages))
+        self._hold(call, 2 * (answers + messages))
         for first in range(0, max(self.count, 1), block):
             cases = self._cases.take(slice(first, first + block))
             finish = partial(self._first_pieces, self._earlier + first)
@@ -84,6 +84,10 @@ class PendingQuery:
         reply = write_explanation(engine.explanation(self._form.question, self._cases, positions))
         reply.content_hash = self._model.content_hash
         return reply.SerializeToString()
+
+    def _hold(self, call: Call, answer_bytes: int) -> None:
+        call.release_scratch()
+        call.hold(self.count * self._cases.case_bytes + answer_bytes)
 
     def _first_pieces(self, place: int, answer: Answer) -> Pieces:
         messages = self._pieces(place, answer)

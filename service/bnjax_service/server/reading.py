@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeVar
 
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 
 from bnjax.errors import InvalidQuery, TooLarge
@@ -12,12 +13,21 @@ from bnjax_service.codec.named import findings_of
 from bnjax_service.codec.packed import unpack_cases
 from bnjax_service.codec.statuses import StaleEvidence
 from bnjax_service.codec.wire import runs
+from bnjax_service.server.calls import Call
 from bnjax_service.server.models import ServedModel
 from bnjax_service.v1 import inference_pb2 as pb
 
 # In multiplications, the time to read a case by name, which can be as short as two bytes.
 _CASE_WORK = 3000
+_WEIGHT_WORK = 80
 _RUN_BYTES = 1 << 16
+# A field of bytes is copied into the message, out of it, and into an array. Small fields take
+# about this many times their size once parsed, and a case at least this many bytes.
+_BYTES_COPIES, _PARSED_COPIES, _PARSED_CASE_BYTES = 3, 8, 48
+_CHECKING_COPIES = 2
+_PARSED_LONE_COPIES = 32  # One case may be nothing but empty fields, and is parsed twice.
+# The Python objects for a case by name are far larger than its row, so few are made at once.
+_CASES_AT_ONCE = 1 << 14
 _SPLIT = "send fewer at a time, in several calls or as several queries of a QueryStream"
 _M = TypeVar("_M", bound=Message)
 
@@ -34,12 +44,15 @@ class HasCases(Protocol):
     def HasField(self, field_name: Literal["packed_cases"]) -> bool: ...
 
 
-def parse(kind: type[_M], data: bytes, most_cases: int) -> _M:
-    """Return the request in some bytes, or raise `InvalidQuery` or `TooLarge`."""
+def parse(kind: type[_M], data: bytes, most_cases: int, call: Call | None = None) -> _M:
+    """Return the request in some bytes, or raise `InvalidQuery` or `TooLarge`.
+
+    A ``call`` is charged for the memory, and gets any large packed states in place of the request.
+    """
     try:
         if len(data) <= _RUN_BYTES:
             return _strictly(kind, data)
-        _merge(request := kind(), memoryview(data), most_cases)
+        _merge(request := kind(), memoryview(data), most_cases, call)
     except (DecodeError, IndexError):
         raise InvalidQuery(f"the request is not a valid {kind.__name__} message") from None
     return request
@@ -55,24 +68,34 @@ def _strictly(kind: type[_M], data: bytes) -> _M:
     return request
 
 
-def _merge(request: Message, data: memoryview, most_cases: int) -> None:
+def _merge(request: Message, data: memoryview, most_cases: int, call: Call | None) -> None:
     """Parse a run at a time. In one go, it would hold the GIL and take memory past any limit."""
+    reserve = call.hold_scratch if call else lambda size, is_allocated: None
     for run, number, content in runs(data, _RUN_BYTES):
         effort.spend(0)
         field = request.DESCRIPTOR.fields_by_number.get(number)
         part = field and getattr(request, field.name)
         if isinstance(part, Message) and content:
-            _merge(part, content, most_cases)
+            _merge(part, content, most_cases, call)
+        elif call and content and isinstance(request, pb.PackedCases) and isinstance(part, bytes):
+            request.ClearField("states")
+            call.packed_states = content  # Copying it in and out would hold the GIL for long.
         elif field and isinstance(part, bytes) and content:
+            reserve(_BYTES_COPIES * len(content), False)
             setattr(request, field.name, bytes(content))
         else:
-            _strictly(type(request), bytes(run))
+            if content:  # One large field, which must fit before it is parsed.
+                is_packed = isinstance(request, pb.PackedCases)
+                reserve(len(run) * (_BYTES_COPIES if is_packed else _PARSED_LONE_COPIES), False)
+            cases = getattr(_strictly(type(request), bytes(run)), "cases", ())
             request.MergeFromString(bytes(run))
+            if not content:
+                reserve(_PARSED_COPIES * len(run) + _PARSED_CASE_BYTES * len(cases), True)
         if len(getattr(request, "cases", ())) > most_cases:
             raise TooLarge(f"the request has more than the limit of {most_cases:,} cases; {_SPLIT}")
 
 
-def read_cases(model: ServedModel, request: HasCases, first_row: int) -> Cases:
+def read_cases(call: Call, model: ServedModel, request: HasCases, first_row: int) -> Cases:
     """Return a request's cases. With none, there is one that observes nothing."""
     engine, packed = model.engine, request.packed_cases
     _check_size(model, max(packed.count, len(request.cases)), len(engine.domain.sizes))
@@ -86,13 +109,39 @@ def read_cases(model: ServedModel, request: HasCases, first_row: int) -> Cases:
                 if packed.states_hash
                 else "packed_cases needs the states_hash of the description that it follows"
             )
-        return unpack_cases(packed, engine, first_row)
+        states = packed.states or call.packed_states or b""
+        call.hold_scratch(_CHECKING_COPIES * len(states))
+        return unpack_cases(packed, engine, first_row, states)
     effort.spend(len(request.cases) * (_CASE_WORK + len(engine.domain.sizes)))
-    findings = findings_of(request.cases or [pb.Case()], first_row)
-    if any(isinstance(case, dict) for case in findings):
-        # One case's weights on a variable take 8 bytes a state in every case.
-        _check_size(model, len(findings), 8 * engine.domain.offsets[-1])
-    return engine.encoder.encode(findings, first_row)
+    count, blocks, has_weights = max(len(request.cases), 1), [], False
+    call.hold_scratch(2 * count * len(engine.domain.sizes) * engine.encoder.dtype.itemsize)
+    for first in range(0, count, _CASES_AT_ONCE):
+        block = request.cases[first : first + _CASES_AT_ONCE] or [pb.Case()]
+        findings = findings_of(block, first_row + first)
+        if not has_weights and (has_weights := any(isinstance(case, dict) for case in findings)):
+            # One case's weights on a variable take 8 bytes a state in every case.
+            _check_size(model, count, 8 * engine.domain.offsets[-1])
+            call.hold_scratch(2 * count * 8 * engine.domain.offsets[-1])
+        blocks.append(engine.encoder.encode(findings, first_row + first))
+    return join_cases(blocks)
+
+
+def join_cases(batches: Sequence[Cases]) -> Cases:
+    """Return several batches as one."""
+    if len(batches) == 1:
+        return batches[0]
+    states = np.concatenate([batch.states for batch in batches])
+    # Every row gets weights for each variable that any of the calls weighs.
+    widths = {v: given.shape[1] for batch in batches for v, given in batch.weights.items()}
+    effort.spend(len(states) * sum(widths.values()) * _WEIGHT_WORK)
+    weights, start = {}, 0
+    for batch in batches:
+        for variable, given in batch.weights.items():
+            if variable not in weights:
+                weights[variable] = np.ones((len(states), given.shape[1]))
+            weights[variable][start : start + batch.size] = given
+        start += batch.size
+    return Cases(states, dict(sorted(weights.items())))
 
 
 def _check_size(model: ServedModel, count: int, cells_a_case: int) -> None:

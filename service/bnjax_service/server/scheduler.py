@@ -19,7 +19,9 @@ from typing import Any, TypeVar
 from bnjax.errors import TooLarge
 from bnjax.model import effort, progress
 from bnjax_service.server.batching import Share, answer_together
+from bnjax_service.server.calls import Answered
 from bnjax_service.server.lanes import Job, Kind, Lane, Outcome, Step
+from bnjax_service.server.memory import MemoryQuota
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.pacing import Pace, Stint
 from bnjax_service.server.settings import Settings
@@ -42,9 +44,9 @@ _T = TypeVar("_T")
 class Scheduler:
     """Runs jobs for the event loop that makes it."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, quota: MemoryQuota) -> None:
         self._loop = asyncio.get_running_loop()
-        self._settings, self._metrics = settings, metrics
+        self._settings, self._metrics, self._quota = settings, metrics, quota
         self._rehearsal: asyncio.Task[None] | None = None
         self._stirred: set[Lane] = set()
         self.pace = Pace()
@@ -59,8 +61,7 @@ class Scheduler:
         self._quick, self._steady, self._cold, self._long = self._lanes
         for lane in self._lanes:
             for _ in range(lane.kind.threads):
-                name = f"bnjax-{lane.kind.name}"
-                threading.Thread(target=self._work, args=[lane], name=name, daemon=True).start()
+                self._start_thread(lane)
 
     async def run(self, step: Step, work: int = 0, is_owed: bool = False) -> Any:
         """Return what a share gives, or a function, which may itself give a share to answer.
@@ -101,12 +102,18 @@ class Scheduler:
             return self._quick
         return self._steady if work <= STEADY_WORK else self._long
 
+    def _start_thread(self, lane: Lane) -> None:
+        name = f"bnjax-{lane.kind.name}"
+        threading.Thread(target=self._work, args=[lane], name=name, daemon=True).start()
+
     def _work(self, lane: Lane) -> None:
         # Kernels give way to the event loop, which has to keep up even to refuse calls. Planners
         # do not, since they would hold the GIL as they waited. Only Linux has this for a thread.
         if lane in (self._steady, self._long) and sys.platform == "linux":
             with contextlib.suppress(OSError):
-                os.nice(10)
+                os.setpriority(
+                    os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, os.getpid()) + 10
+                )
         stint = Stint(self.pace, _LONGEST_QUICK_REST) if lane is self._quick else Stint(self.pace)
         effort.rest_with(stint.rest)
         with progress.watching(lambda done, total: None):  # Or a terminal would get bars.
@@ -130,6 +137,7 @@ class Scheduler:
     def _start(self, lane: Lane, job: Job) -> Share | None:
         if job.future.done() or not job.start:
             return None
+        began = time.perf_counter()
         try:
             result = self._metered(lane, [job], job.start)
         except Exception as error:
@@ -138,6 +146,9 @@ class Scheduler:
         job.start = None
         if isinstance(result, Share):
             job.share = result
+        elif isinstance(result, Answered):
+            self._count(lane, began, result.model, 1, result.cases)
+            self._deliver([job], [result.reply])
         else:
             self._deliver([job], [result])
         return job.share
@@ -146,35 +157,41 @@ class Scheduler:
         jobs = [job for job in jobs if not job.future.done()]
         if not (shares := [job.share for job in jobs if job.share]):
             return
-        began, metrics = time.perf_counter(), self._metrics
+        began = time.perf_counter()
         try:
             results = self._metered(lane, jobs, partial(answer_together, shares))
         except Exception as error:
             self._divert(lane, jobs, error)
             return
         count = sum(share.cases.size for share in shares)
-        lane.compute_seconds.observe(time.perf_counter() - began)
-        metrics.batch_calls.observe(len(shares))
-        metrics.batch_cases.observe(count)
-        metrics.cases(shares[0].model.name).inc(count)
+        self._count(lane, began, shares[0].model.name, len(shares), count)
         self._deliver(jobs, results)
 
+    def _count(self, lane: Lane, began: float, model: str, calls: int, cases: int) -> None:
+        """Record a run of an engine in the metrics."""
+        lane.compute_seconds.observe(time.perf_counter() - began)
+        self._metrics.batch_calls.observe(calls)
+        self._metrics.batch_cases.observe(cases)
+        self._metrics.cases(model).inc(cases)
+
     def _metered(self, lane: Lane, jobs: Sequence[Job], function: Callable[[], _T]) -> _T:
-        with effort.metered(Turn(lane.kind, jobs, self._settings.max_seconds)):
+        turn = Turn(lane, jobs, self._settings.max_seconds, self._quota, self._start_thread)
+        with effort.metered(turn):
             return function()
 
     def _divert(self, lane: Lane, jobs: Sequence[Job], error: Exception) -> None:
         """Deal with jobs that were stopped. Only one that is alone can fail."""
         if isinstance(error, Heavy) and (len(jobs) == 1 or lane is self._quick):
             work = error.work // len(jobs)
-            self._move(jobs, self._steady if len(jobs) > 1 else self._lane_for(work), work)
+            is_batch = len(jobs) > 1 and not (_only_sample(jobs) and work > STEADY_WORK)
+            self._move(jobs, self._steady if is_batch else self._lane_for(work), work)
+        elif isinstance(error, Cold) and (len(jobs) == 1 or _only_sample(jobs)):
+            self._move(jobs, self._cold, max(jobs[0].work, error.work // len(jobs)))
         elif len(jobs) > 1:
             if isinstance(error, Cold):
                 self._tell_loop(self._rehearse, [job.share for job in jobs])
             for half in (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]):
                 self._answer(lane, half)
-        elif isinstance(error, Cold):
-            self._move(jobs, self._cold, jobs[0].work)
         elif isinstance(error, Overdue):
             limit = f"the server's limit of {self._settings.max_seconds:g} seconds"
             self._deliver(jobs, [TooLarge(f"the query was stopped at {limit}; ask for less")])
@@ -183,7 +200,9 @@ class Scheduler:
 
     def _move(self, jobs: Sequence[Job], lane: Lane, work: int) -> None:
         for job in jobs:
-            job.work = work
+            # An open-ended run announces the most that it could take, and seldom takes it.
+            is_open_ended = job.approximation is not None and not job.is_sampled
+            job.work = min(work, STEADY_WORK) if is_open_ended else work
         if refused := lane.put(*jobs):
             self._deliver(refused, [lane.overload() for _ in refused])
         lane.wake()
@@ -213,3 +232,9 @@ class Scheduler:
     def _tell_loop(self, function: Callable[..., None], *arguments: object) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has ended, and its calls with it.
             self._loop.call_soon_threadsafe(function, *arguments)
+
+
+def _only_sample(jobs: Sequence[Job]) -> bool:
+    """Return whether a batch needs no exact plan, which one case could make slow to build."""
+    share = jobs[0].share
+    return share is not None and jobs[0].is_sampled and share.form.question.method != "auto"

@@ -1,10 +1,12 @@
 """Taking calls from gRPC, and ending each with its reply or its status.
 
 Handlers take and give bytes, so that parsing and serialising happen on worker threads with
-the inference. The event loop only copies them.
+the inference. The event loop only copies them. Every method is registered as taking a stream, which
+is the same on the wire, since gRPC would receive all of a unary request before its handler ran.
 """
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,10 +16,13 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from bnjax_service.codec.statuses import ServerError, status_of
+from bnjax.errors import InvalidQuery
+from bnjax_service.codec.statuses import Overloaded, ServerError, status_of
 from bnjax_service.server import logs
 from bnjax_service.server.batching import Share
-from bnjax_service.server.calls import SMALL_BYTES, Call, Ledger
+from bnjax_service.server.calls import Call, Context
+from bnjax_service.server.downloads import Downloads, Stalled
+from bnjax_service.server.memory import SMALL_BYTES, MemoryQuota
 from bnjax_service.server.methods import SERVICE_NAME, UNARY, Handler
 from bnjax_service.server.metrics import Metrics
 from bnjax_service.server.models import Catalog
@@ -25,33 +30,41 @@ from bnjax_service.server.queries import PendingQuery, next_pieces
 from bnjax_service.server.reading import parse
 from bnjax_service.server.scheduler import STEADY_WORK, Scheduler
 from bnjax_service.server.settings import Settings
+from bnjax_service.server.uploads import Refused, Uploads
 from bnjax_service.v1 import inference_pb2 as pb
 
 # Reading a byte of evidence by name takes as long as this many multiplications.
 _REQUEST_BYTE_WORK = 100
 # A caller cancels at its own deadline, a little before the one that it sent.
 _CLOCK_SLACK = 0.05
-_Context = grpc.aio.ServicerContext[bytes, bytes]
-_Body = Callable[[Call, Any, _Context], Awaitable[bytes | None]]
+# How often a stream that is under way asks again for memory, since a refusal would waste its work.
+_STREAM_RETRIES = 100
+_Body = Callable[[Call, Context], Awaitable[bytes | None]]
 
 
 class Servicer:
     """Answers calls about a catalog's models, once ``is_open`` is set."""
 
     def __init__(
-        self, catalog: Catalog, scheduler: Scheduler, metrics: Metrics, settings: Settings
+        self,
+        catalog: Catalog,
+        scheduler: Scheduler,
+        quota: MemoryQuota,
+        metrics: Metrics,
+        settings: Settings,
     ) -> None:
         self.is_open = False
         self._catalog, self._scheduler, self._metrics = catalog, scheduler, metrics
         self._most_cases = settings.max_cases
-        self._ledger = ledger = Ledger(settings.max_queued_bytes)
-        metrics.queued_bytes.set_function(lambda: ledger.used)
+        self._quota = quota
+        self._uploads, self._downloads = Uploads(quota, settings), Downloads(quota, settings)
+        metrics.queued_bytes.set_function(lambda: quota.held)
 
     def handlers(self) -> dict[str, grpc.GenericRpcHandler]:
         """Return the handler of each service, by its name."""
         services: dict[str, dict[str, Any]] = {
             service: {
-                name: grpc.unary_unary_rpc_method_handler(
+                name: grpc.stream_unary_rpc_method_handler(
                     self._accounted(name, partial(self._unary, *method))
                 )
                 for name, method in methods.items()
@@ -65,22 +78,29 @@ class Servicer:
             for name, methods in services.items()
         }
 
-    def _accounted(self, method: str, body: _Body) -> Callable[[Any, _Context], Any]:
+    def close(self) -> None:
+        """Let its thread end."""
+        self._uploads.close()
+
+    def _accounted(self, method: str, body: _Body) -> Callable[[Any, Context], Any]:
         """Return a handler that ends with the right status, and counts and logs the call."""
 
-        async def handle(request: Any, context: _Context) -> bytes | None:
-            call, began = Call(self._catalog, self._ledger), time.perf_counter()
-            status = "OK"
+        async def handle(_: object, context: Context) -> bytes | None:
+            call, began = Call(self._catalog, self._quota), time.perf_counter()
+            status, refusal, is_stalled = "OK", None, False
             try:
                 if not self.is_open:
                     raise ServerError("the models are still loading", grpc.StatusCode.UNAVAILABLE)
-                return await body(call, request, context)
+                return await body(call, context)
+            except Refused as refused:
+                status, refusal = "RESOURCE_EXHAUSTED", refused.refusal
             except (asyncio.CancelledError, grpc.aio.BaseError):
                 left = context.time_remaining()
                 status = "CANCELLED" if left is None or left > _CLOCK_SLACK else "DEADLINE_EXCEEDED"
                 raise asyncio.CancelledError from None
             except Exception as error:
                 code, details, trailers = status_of(error)
+                is_stalled = isinstance(error, Stalled)
                 if (status := code.name) == "INTERNAL":
                     logs.fault(error)
             finally:
@@ -89,7 +109,10 @@ class Servicer:
                 else:  # A slow reader keeps its reply in memory.
                     context.add_done_callback(lambda _: call.release())  # type: ignore[arg-type]
                 self._record(method, call.model_name, status, time.perf_counter() - began)
-            return await context.abort(code, details, trailers)
+            if refusal:
+                await refusal.finish()
+            with self._downloads.unread(context) if is_stalled else contextlib.nullcontext():
+                return await context.abort(code, details, trailers)
 
         return handle
 
@@ -99,30 +122,37 @@ class Servicer:
         fields = {"method": method, "model": model, "status": status, "seconds": seconds}
         logs.event("call", "{method} {model} {status} in {seconds:.6f} s", logging.DEBUG, **fields)
 
-    def _unary(
-        self, kind: type[Message], step: Handler, call: Call, data: bytes, _: object = None
-    ) -> Awaitable[Any]:
-        def start() -> object:
-            return step(call, parse(kind, data, self._most_cases))
+    async def _unary(self, kind: type[Message], step: Handler, call: Call, context: Context) -> Any:
+        if (data := await self._uploads.read(call, context)) is None:
+            raise InvalidQuery("the call has no request")
+        return await self._run(kind, step, call, data)
 
-        call.hold(len(data))
+    def _run(self, kind: type[Message], step: Handler, call: Call, data: bytes) -> Awaitable[Any]:
+        def start() -> object:
+            try:
+                return step(call, parse(kind, data, self._most_cases, call))
+            finally:
+                call.release_scratch()
+
+        call.hold(len(data), is_allocated=True)
         return self._scheduler.run(start, _REQUEST_BYTE_WORK * len(data))
 
-    async def _query_stream(self, call: Call, _: object, context: _Context) -> None:
-        earlier = 0
+    async def _query_stream(self, call: Call, context: Context) -> None:
+        self._downloads.check_reader(context)
+        earlier, is_first = 0, True
         # gRPC's own iterator would keep the last request while it waits for the next.
-        while isinstance(data := await context.read(), bytes):
+        while (data := await self._uploads.read(call, context, is_first)) is not None:
             earlier += await self._stream_query(call, data, earlier, context)
-            del data  # An idle stream is to hold nothing.
+            data, is_first = None, False  # An idle stream is to hold nothing.
             call.release(is_over=False)
 
-    async def _stream_query(self, call: Call, data: bytes, earlier: int, context: _Context) -> int:
+    async def _stream_query(self, call: Call, data: bytes, earlier: int, context: Context) -> int:
         """Write the answer to one query of a stream, and return how many cases it had."""
         count, blocks, run = 0, iter(list[Share]()), self._scheduler.run
 
         def first_block(call: Call, request: pb.QueryStreamRequest) -> Share:
             nonlocal count, blocks
-            query = PendingQuery(call.model(request.query.model), request.query, earlier)
+            query = PendingQuery(call, request.query, earlier)
             count, blocks = query.count, query.blocks(call)
             return next(blocks)
 
@@ -131,13 +161,21 @@ class Servicer:
                 return await run(partial(next_pieces, rest), STEADY_WORK, is_owed=True)
             return (block := next(blocks, None)) and await run(block, is_owed=True)
 
-        pieces = await self._unary(pb.QueryStreamRequest, first_block, call, data)
+        lag, retries = 0.0, _STREAM_RETRIES if earlier else 0
+        while True:
+            try:
+                pieces = await self._run(pb.QueryStreamRequest, first_block, call, data)
+                break
+            except Overloaded as error:
+                if (retries := retries - 1) < 0:
+                    raise
+                call.release(is_over=False)
+                await asyncio.sleep(error.retry_after)
         while pieces:
             # The next ones are worked out while these travel.
             ahead = asyncio.create_task(following(pieces.rest))
             try:
-                for message in pieces.messages:
-                    await context.write(message)
+                lag = await self._downloads.write(context, pieces.messages, lag)
                 pieces = await ahead
             finally:
                 if not ahead.cancel() and not ahead.cancelled():

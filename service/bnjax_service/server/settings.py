@@ -66,6 +66,7 @@ class Settings:
     tls_key: Path | None = _setting(None, "FILE", "its private key")
     tls_client_ca: Path | None = _setting(None, "FILE", "demand client certificates from these CAs")
     max_connection_age: float = _setting(0, "SECONDS", "have clients reconnect after this long")
+    stall_seconds: float = _setting(20, "SECONDS", "end a stream that is not read; 0: never")
     drain_seconds: float = _setting(0, "SECONDS", "how long to take calls after SIGTERM")
     grace_seconds: float = _setting(20, "SECONDS", "how long running calls get after that")
 
@@ -74,6 +75,7 @@ class Settings:
     threads: int = _setting(0, "COUNT", "the cores to compute on (default: all)")
     memory: int = _setting(0, "BYTES", "for the whole process (default: the container's or host's)")
     compile_cache: Path | None = _setting(None, "FOLDER", "keep compiled kernels for restarts")
+    compile_cache_bytes: int = _setting(1 << 30, "BYTES", "the most that the folder keeps")
 
     memory_limit: int = _setting(0, "BYTES", "for each model's plans and buffers")
     max_operations: int = _setting(10**11, "COUNT", "multiplications for one case")

@@ -7,6 +7,7 @@ from typing import Any
 
 import grpc
 
+from bnjax_service.codec.keys import check_key_type
 from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import logs
 from bnjax_service.server.settings import Settings
@@ -45,7 +46,8 @@ class _Files:
             check.load_cert_chain(self._cert, self._key, password="")
             if self._client_ca:
                 check.load_verify_locations(self._client_ca)
-        except OSError as error:
+            check_key_type(key)
+        except (OSError, ValueError) as error:
             raise ServerError(
                 f"cannot use {', '.join(str(path) for path in paths if path)} for TLS, which "
                 f"takes PEM files and the certificate's own key with no password: {error}"

@@ -1,12 +1,16 @@
 """The meter that keeps a turn of work within its lane's budget, and stops it if it is unwanted."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from bnjax_service.server.lanes import Job, Kind
+from bnjax_service.server.lanes import Job, Lane
+from bnjax_service.server.memory import MemoryQuota, overloaded
 
 # Each announced run has Python around it that takes about as long as this many multiplications.
 _RUN_WORK = 10**5
+# How long work of no set length runs before others get their turn.
+_SLICE_SECONDS = 0.1
 
 
 class Unwanted(Exception):
@@ -20,6 +24,9 @@ class Overdue(Exception):
 class Cold(Exception):
     """The work needs planning or compiling, which its lane does not do."""
 
+    def __init__(self, work: int) -> None:
+        self.work = work
+
 
 class Heavy(Exception):
     """The work takes at least ``work`` multiplications, which is past its lane's budget."""
@@ -29,27 +36,54 @@ class Heavy(Exception):
 
 
 class Turn:
-    """An `effort.Meter` for some jobs that run together."""
+    """An `effort.Meter` for some jobs that run together.
 
-    __slots__ = ("_began", "_jobs", "_lane", "_most_seconds", "_spent")
+    Args:
+        start_thread: Adds a thread to a lane, in place of one that pauses.
+    """
 
-    def __init__(self, lane: Kind, jobs: Sequence[Job], most_seconds: float) -> None:
+    def __init__(
+        self,
+        lane: Lane,
+        jobs: Sequence[Job],
+        most_seconds: float,
+        quota: MemoryQuota,
+        start_thread: Callable[[Lane], None],
+    ) -> None:
         self._lane, self._jobs, self._most_seconds = lane, jobs, most_seconds
-        self._spent = 0
-        self._began = time.perf_counter()
+        self._quota, self._start_thread = quota, start_thread
+        self._spent, self._has_paused = 0, False
+        self._began = self._slice_began = time.perf_counter()
 
     def spend(self, products: int) -> None:
-        """Raise if the work that comes next should not run here."""
+        """Raise if the work that comes next should not run here, and let others have a turn."""
         self._spent += products and products + _RUN_WORK
-        if self._spent > self._lane.budget:
+        if self._spent > (budget := self._lane.kind.budget):
             raise Heavy(self._spent)
+        if budget == math.inf and time.perf_counter() > self._slice_began + _SLICE_SECONDS:
+            self._give_way()
         self._check()
 
     def prepare(self) -> None:
-        """Raise if planning or compiling should not run here."""
-        if not self._lane.prepares:
-            raise Cold
+        """Raise if planning or compiling should not run here, or now."""
+        if not self._lane.kind.prepares:
+            raise Cold(self._spent)
+        if self._quota.is_past_margin():
+            raise overloaded()
         self._check()
+
+    def _give_way(self) -> None:
+        lane, job, paused_at = self._lane, self._jobs[0], time.perf_counter()
+        if lane.is_wanted(job):
+            self._check()
+            # A job that has had only one slice loses little, and leaves room for short ones.
+            is_full = not lane.can_pause() or self._quota.is_past_margin()
+            if is_full and not (self._has_paused or job.is_owed):
+                raise lane.overload()
+            self._has_paused = True
+            lane.pause(job, lambda: self._start_thread(lane))
+        self._slice_began = time.perf_counter()
+        self._began += self._slice_began - paused_at
 
     def _check(self) -> None:
         if all(job.future.cancelled() for job in self._jobs):
