@@ -56,6 +56,14 @@ def test_why(diagnose, engines):
     assert (len(first.findings), len(blank.findings)) == (3, 0)
 
 
+def test_conflict(diagnose, engines):
+    expected = engines["asia"].conflict(CASES, seed=5, do=DO)
+    first, impossible, blank = diagnose(conflict={"seed": 5}).results
+    assert first.conflict.bits == pytest.approx(expected.bits[0])
+    assert (first.conflict.p_value, blank.conflict.p_value) == (expected.p_value[0], 1)
+    assert impossible.WhichOneof("answer") is None
+
+
 def test_contradiction(diagnose):
     results = diagnose(contradiction={}).results
     assert [case.contradiction.variables for case in results] == [[], ["tub", "either"], []]

@@ -66,6 +66,9 @@ def _answer_by_name(
         named.write_information(information, reply)
     elif inquiry.topic is Topic.WHY:
         named.write_why(engine.why(inquiry.target, evidence, variables, do=do), reply)
+    elif inquiry.topic is Topic.CONFLICT:
+        conflict = engine.conflict(evidence, samples=inquiry.samples, seed=inquiry.seed, do=do)
+        named.write_conflict(conflict, reply)
     elif inquiry.topic is Topic.SENSITIVITY:
         asked = request.sensitivity
         sensitivity = engine.sensitivity(asked.target, asked.state, evidence, variables, do=do)
