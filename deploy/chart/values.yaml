@@ -4,8 +4,9 @@ replicaCount: 2
 # No image is published: build deploy/Dockerfile, and push it where the cluster can pull it.
 image:
   repository: bnjax
-  # By default the chart's appVersion, followed by the suffix.
+  # By default the chart's appVersion.
   tag: ""
+  # Added to a tag that does not have it already.
   suffix: ""
   # Takes the place of the tag.
   digest: ""
@@ -63,7 +64,8 @@ startupSeconds: 600
 
 shutdown:
   # A pod that is being deleted serves for this long, while it is taken out of the Services.
-  preStopSeconds: 5
+  # Cluster DNS may go on giving its address, and no new pod's, for 30 seconds.
+  preStopSeconds: 35
   # Then its running calls get this long.
   graceSeconds: 20
 

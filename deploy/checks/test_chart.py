@@ -2,9 +2,12 @@
 
 import re
 import shlex
+import tomllib
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import bnjax
 from deploy.checks.cluster import CHART, DEPLOY, Refused
@@ -149,6 +152,50 @@ def test_runs_this_version_on_every_interface(namespace):
     cpu, gpu = (container_of(namespace.render(values)) for values in ({}, GPU))
     assert (cpu["image"], gpu["image"]) == (f"bnjax:{bnjax.__version__}", f"{cpu['image']}-cuda")
     assert "--host=0.0.0.0" in cpu["args"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "expected"),
+    [("1.2", "1.2-cuda"), ("1.2-cuda", "1.2-cuda"), ("1.2-cuda12", "1.2-cuda12")],
+)
+def test_a_tag_gets_the_gpu_suffix_once(namespace, tag, expected):
+    values = GPU | {"image": GPU["image"] | {"tag": tag}}
+    assert container_of(namespace.render(values))["image"] == f"bnjax:{expected}"
+    assert container_of(namespace.render({"image": {"tag": tag}}))["image"] == f"bnjax:{tag}"
+
+
+@pytest.mark.parametrize(
+    ("values", "drain"),
+    [
+        ({}, 0),
+        ({"settings": {"drain-seconds": 60}}, 60),
+        ({"settings": {"drain-seconds": "7.5"}}, 8),
+        ({"extraEnv": [{"name": "BNJAX_DRAIN_SECONDS", "value": "45"}]}, 45),
+    ],
+)
+def test_a_pod_outlasts_dns_caching_and_has_time_to_drain(namespace, values, drain):
+    pod = of_kind(namespace.render(values), "Deployment")[0]["spec"]["template"]["spec"]
+    pause = pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pause > 30
+    assert pod["terminationGracePeriodSeconds"] == pause + drain + 20 + 10
+
+
+@pytest.mark.parametrize("release", ["my.app", "3d", "1.bnjax", "x" * 52 + "y", "a" * 46 + "---b"])
+def test_any_release_gives_names_that_a_service_may_have(namespace, release):
+    manifests = namespace.render(EVERYTHING, release)
+    namespace.admit(manifests)
+    for service in of_kind(manifests, "Service"):
+        assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", service["metadata"]["name"])
+
+
+def test_the_image_pins_every_dependency_within_its_range():
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    lines = (DEPLOY / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    for needed in map(Requirement, project["dependencies"]):
+        own = [pin for pin in pins if pin.name == canonicalize_name(needed.name)]
+        assert own, needed
+        assert all(only.version in needed.specifier for pin in own for only in pin.specifier)
 
 
 def test_the_examples_in_the_docs(namespace, monkeypatch):

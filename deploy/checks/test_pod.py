@@ -41,7 +41,7 @@ def store(namespace, folder, kind, files):
 
 
 def test_works_as_installed(install):
-    with install({}) as container:
+    with install({"shutdown": {"preStopSeconds": 1}}) as container:
         assert container.start_up() is None, container.log
         assert container.probe("readiness")
         assert container.probe("liveness")

@@ -1,7 +1,8 @@
-{{/* Short enough to leave room for "-headless" in a DNS label. */}}
+{{/* A Service's name, which has no dot and starts with a letter, with room for "-headless". */}}
 {{- define "bnjax.name" -}}
 {{- $name := ternary .Release.Name (print .Release.Name "-bnjax") (contains "bnjax" .Release.Name) -}}
-{{- $name | trunc 54 | trimSuffix "-" -}}
+{{- $name = regexReplaceAll "^([0-9])" ($name | replace "." "-") "bnjax-${1}" -}}
+{{- regexReplaceAll "-+$" (trunc 54 $name) "" -}}
 {{- end }}
 
 {{- define "bnjax.selector" -}}
@@ -28,7 +29,8 @@ labels:
 {{- if .digest -}}
 {{ .repository }}@{{ .digest }}
 {{- else -}}
-{{ .repository }}:{{ .tag | default (print $.Chart.AppVersion .suffix) }}
+{{- $tag := .tag | default $.Chart.AppVersion -}}
+{{ .repository }}:{{ $tag }}{{ if not (contains .suffix $tag) }}{{ .suffix }}{{ end }}
 {{- end -}}
 {{- end -}}
 {{- end }}

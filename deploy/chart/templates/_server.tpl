@@ -45,6 +45,18 @@
 {{- end }}
 {{- end }}
 
+{{/* Every stage of a shutdown, and some time to exit. A flag wins over its variable. */}}
+{{- define "bnjax.terminationSeconds" -}}
+{{- $drain := 0 -}}
+{{- range .Values.extraEnv -}}
+  {{- if eq .name "BNJAX_DRAIN_SECONDS" -}}
+    {{- $drain = .value -}}
+  {{- end -}}
+{{- end -}}
+{{- $drain = dig "drain-seconds" $drain (.Values.settings | default dict) -}}
+{{- add .Values.shutdown.preStopSeconds (ceil $drain | int) .Values.shutdown.graceSeconds 10 -}}
+{{- end }}
+
 {{/* A limit that is not set would read as the whole node's. */}}
 {{- define "bnjax.resource" -}}
 {{- $limits := .resources.limits | default dict -}}

@@ -31,9 +31,7 @@ spec:
       automountServiceAccountToken: false
       # A Service named bnjax would otherwise set BNJAX_PORT to a URL.
       enableServiceLinks: false
-      {{- with .Values.shutdown }}
-      terminationGracePeriodSeconds: {{ add .preStopSeconds .graceSeconds 10 }}
-      {{- end }}
+      terminationGracePeriodSeconds: {{ include "bnjax.terminationSeconds" . }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       {{- with .Values.image.pullSecrets }}
