@@ -148,12 +148,26 @@ def test_convert(run, tmp_path):
     assert dict(after.parents) == {"Rain": ("Late",), "Late": ()}
     joint = np.einsum("r,rt,tl->lr", *before.tables.values())
     np.testing.assert_allclose(after.tables["Late"][:, None] * after.tables["Rain"], joint)
-    assert (
-        "no arc from 'Rain' to 'Late'" in run("convert", out, out, "--reverse", "Rain", "Late")[2]
-    )
+    reversed_again = run("convert", out, tmp_path / "again.net", "--reverse", "Rain", "Late")
+    assert "no arc from 'Rain' to 'Late'" in reversed_again[2]
     assert run("convert", out, tmp_path / "model", "--format=uai")[0] == 0
     assert "Markov network" in run("convert", tmp_path / "model", out, "--remove", "0")[2]
     assert bnjax.load(out).parents == after.parents
+
+
+@pytest.mark.parametrize("name", ["a.xdsl", "folder/../a.xdsl", "soft.xdsl", "hard.xdsl"])
+def test_convert_keeps_its_input(run, tmp_path, name):
+    model = tmp_path / "a.xdsl"
+    bnjax.example("asia").save(model)
+    model.write_bytes(original := model.read_bytes() + b"<!-- saving would lose this -->")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "soft.xdsl").symlink_to(model)
+    (tmp_path / "hard.xdsl").hardlink_to(model)
+    for source, out in [(model, tmp_path / name), (tmp_path / name, model)]:
+        status, _, error = run("convert", source, out)
+        assert status != 0
+        assert f"would replace {source}" in error
+        assert out.read_bytes() == original
 
 
 def test_explain(run):

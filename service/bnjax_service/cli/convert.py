@@ -2,14 +2,16 @@
 
 from argparse import ArgumentParser, Namespace
 from functools import partial
+from pathlib import Path
 
 from bnjax import InvalidQuery, Network
 from bnjax.formats.models import SAVED_FORMATS
-from bnjax_service.cli import sources
+from bnjax_service.cli import output, sources
 
 
 def convert(arguments: Namespace) -> int:
     """save a model in another format, or with arcs reversed or variables removed"""
+    output.check_unread(arguments.output, arguments)
     network = sources.network_of(arguments)
     for names in arguments.changes:
         if not isinstance(network, Network):
@@ -22,7 +24,7 @@ def convert(arguments: Namespace) -> int:
 
 
 def add_conversion(options: ArgumentParser) -> None:
-    options.add_argument("output", metavar="OUT", help="the file to write")
+    options.add_argument("output", type=Path, metavar="OUT", help="a file other than MODEL")
     options.add_argument("--format", choices=SAVED_FORMATS, help="(default: by the suffix of OUT)")
     group = options.add_argument_group(
         "structure", "Changes are made in the order given, and keep the distribution."

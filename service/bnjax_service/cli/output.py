@@ -54,9 +54,7 @@ def check_unread(path: Path | None, arguments: Namespace) -> None:
     """Refuse to write over a file that the command reads."""
     for name in filter(None, map(vars(arguments).get, ("model", "cases", "query_file"))):
         if path and path.is_file() and Path(name).is_file() and path.samefile(name):
-            raise InvalidQuery(
-                f"the answers would replace {name}, which is read; name another file"
-            )
+            raise InvalidQuery(f"the output would replace {name}, which is read; name another file")
 
 
 def printable(text: str) -> str:
