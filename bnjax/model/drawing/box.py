@@ -45,7 +45,7 @@ class Box(NamedTuple):
     hidden: int
 
     @property
-    def size(self) -> Point:
+    def size(self) -> tuple[int, int]:
         """The width and the height."""
         bars = 0 if self.posterior is None else _NUMBER + _BAR
         states = max(width_of(label(state)) for state in self.states) + bars

@@ -7,7 +7,7 @@ from bnjax.model.approximation import whole_number
 from bnjax.model.domain import Names
 from bnjax.model.network_graph import NetworkGraph
 
-# Past these a picture cannot be read, and Graphviz can take minutes.
+# Past these a picture cannot be read.
 MOST_VARIABLES = 100
 MOST_ARCS = 200
 
