@@ -8,11 +8,11 @@ from benchmarks import parts
 from benchmarks.breadth import breadth
 from benchmarks.diagnosis import diagnosis
 from benchmarks.formats import formats, noisy
-from benchmarks.honesty import honesty, wide
+from benchmarks.honesty import honesty, modes, wide
 from benchmarks.neighbours import neighbours
 from benchmarks.online import online
 from benchmarks.peers import PEERS
-from benchmarks.samplers import samplers
+from benchmarks.samplers import batches, samplers
 from benchmarks.scoring import scoring
 from benchmarks.workloads import HARD, SUITE
 
@@ -29,7 +29,9 @@ _PARTS = {
         parts.reading,
         parts.competition,
         samplers,
+        batches,
         honesty,
+        modes,
         wide,
         online,
         neighbours,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import bnjax
-from benchmarks import trials, uai
+from benchmarks import hidden_modes, trials, uai
 from benchmarks.parts import Settings
 from benchmarks.reporting import figure, header, isolated, row
 from benchmarks.workloads import OTHERS, SUITE, draw_cases, grid, network_path
@@ -18,7 +18,7 @@ from benchmarks.workloads import OTHERS, SUITE, draw_cases, grid, network_path
 _METHODS = ("rejection", "likelihood_weighting", "importance", "gibbs", "loopy")
 _UNDIRECTED_METHODS = ("importance", "gibbs")
 _OBSERVED = (0.05, 0.2)
-_CASES = 5
+_CASES, _MODE_CASES = 5, 6
 # Among a million probabilities, chance alone reaches about five errors.
 _CONFIDENTLY_WRONG = 7
 
@@ -51,12 +51,12 @@ def honesty(settings: Settings) -> None:
             answered, errors, misses, covered, counts = np.array(
                 [records[name, observed][place] for name in names]
             ).T
-            has_errors, total = counts.sum() > 0, int(answered.sum())
+            total = int(answered.sum())
             row(
                 *(method, f"{observed:.0%}", total, _CASES * len(names) - total),
                 figure(errors.max()),
-                f"{misses.max():.1f}" if has_errors else "",
-                f"{covered.sum() / counts.sum():.1%}" if has_errors else "",
+                f"{misses.max():.1f}",
+                f"{covered.sum() / max(counts.sum(), 1):.1%}",
             )
     header(
         "40 by 40 grid, observed", "auto chose", "seconds", "effective samples", "largest stderr"
@@ -64,6 +64,17 @@ def honesty(settings: Settings) -> None:
     for cells in isolated(_on_a_grid, settings.options):
         row(*cells)
     _exit_if_wrong(records.values())
+
+
+def modes(settings: Settings) -> None:
+    """Every method on rare causes and second modes, against answers in closed form."""
+    print(f"\nCases answered of {_MODE_CASES}, then their worst error, also in stated errors.")
+    header("family", *_METHODS, "auto")
+    records = []
+    for name, problems in hidden_modes.families(_MODE_CASES).items():
+        records.append(isolated(_closed_form_records, problems, settings.options))
+        row(name, *map(_cell, records[-1]))
+    _exit_if_wrong(records)
 
 
 def wide(settings: Settings) -> None:
@@ -104,6 +115,32 @@ def _published_records(instances: list[Path], options: trials.Options) -> list[l
     return records
 
 
+def _closed_form_records(
+    problems: list[hidden_modes.Problem], options: trials.Options
+) -> list[Record]:
+    """Judge each problem's probability, and its ln P(e) where a method states an error for it."""
+    engines, records = [bnjax.Engine(problem.network, **options) for problem in problems], []
+    for method in (*_METHODS, "auto"):
+        errors, misses = [], []
+        for engine, problem in zip(engines, problems, strict=True):
+            result = engine.marginals([problem.evidence], problem.variable, method=method)
+            assert result.stderr is not None
+            assert result.diagnostics is not None
+            if result.ok[0]:
+                found = np.array([result.probabilities[0, -1], result.log_evidence[0]])
+                stated = (
+                    result.stderr.probabilities[0, -1],
+                    result.diagnostics.log_evidence_stderr[0],
+                )
+                gaps = abs(found - (problem.probability, problem.log_evidence))
+                errors.append(gaps[0])
+                misses.append(np.nanmax(gaps / np.maximum(stated, 1e-9)))
+        covered = sum(miss < 2 for miss in misses)
+        worst = max(errors, default=0), max(misses, default=0)
+        records.append(Record(len(errors), *worst, covered, len(misses)))
+    return records
+
+
 def _records(name: str, options: trials.Options) -> dict[float, list[Record]]:
     network = bnjax.load(network_path(name))
     engine, records = bnjax.Engine(network, **options), {}
@@ -120,8 +157,8 @@ def _record(result: bnjax.Marginals, exact: np.ndarray, rounding: float = 1e-9) 
         abs(result.probabilities - exact)[result.ok],
         result.stderr.probabilities[result.ok],
     )
-    # A probability with no stated error must be exact. Loopy propagation states nothing at all.
-    misses = np.nan_to_num(errors / np.maximum(stated, rounding))
+    # A probability with no stated error must be exact.
+    misses = errors / np.maximum(stated, rounding)
     # Those that a sample hardly ever hits are always covered, and would flatter the share.
     judged = misses[(stated > 0) & (np.minimum(exact, 1 - exact)[result.ok] > 0.01)]
     return Record(

@@ -2,9 +2,10 @@
 
 import heapq
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bnjax.model import effort
 from bnjax.planner.einsum import Scope
 from bnjax.planner.elimination import Graph, weighted_min_fill
 
@@ -53,11 +54,12 @@ class Buckets:
 
     def eliminate(self, variable: int) -> Bucket:
         """Sum a variable out, in several groups if it does not fit."""
+        effort.breathe()
         held = sorted(self._holders[variable])
         near = self._graph[variable]
-        groups = (
-            [(held, frozenset(near) | {variable})] if self.fits(variable) else self._split(held)
-        )
+        groups = [(held, frozenset(near) | {variable})]
+        if not self.fits(variable):
+            groups = grouped({n: self._scopes[n] for n in held}, self._sizes, self._bound)
         del self._holders[variable], self._graph[variable]
         for other in near:
             self._holders[other].difference_update(held)
@@ -74,17 +76,14 @@ class Buckets:
                 self._graph[other] -= {variable, other}
         return Bucket(variable, [numbers for numbers, _ in groups])
 
-    def _split(self, held: list[int]) -> list[tuple[list[int], Scope]]:
-        groups: list[tuple[list[int], Scope]] = []
-        for number in sorted(held, key=lambda number: -self._size(self._scopes[number])):
-            own = self._scopes[number]
-            for place, (numbers, scope) in enumerate(groups):
-                if own <= scope or self._size(scope | own) <= self._bound:
-                    groups[place] = ([*numbers, number], scope | own)
-                    break
-            else:
-                groups.append(([number], own))
-        return groups
+    def eliminate_exactly(self, variables: Collection[int], budget: int) -> list[Bucket]:
+        """Sum variables out, for as long as they fit and `entries` is within a budget."""
+        chosen = []
+        for variable in self.greedy_order(variables):
+            if not self.fits(variable) or self.entries > budget:
+                break
+            chosen.append(self.eliminate(variable))
+        return chosen
 
     def _score(self, variable: int) -> tuple[bool, float, int]:
         if not self.fits(variable):
@@ -98,16 +97,35 @@ class Buckets:
         return math.prod(map(self._sizes.__getitem__, scope))
 
 
+def grouped(
+    scopes: Mapping[int, Scope], sizes: Mapping[int, int] | Sequence[int], bound: int
+) -> list[tuple[list[int], Scope]]:
+    """Put numbered scopes in groups of up to ``bound`` entries, and return each with its scope."""
+
+    def size(scope: Scope) -> int:
+        return math.prod([sizes[variable] for variable in scope])
+
+    groups: list[tuple[list[int], Scope]] = []
+    for number, own in sorted(scopes.items(), key=lambda item: -size(item[1])):
+        for place, (numbers, scope) in enumerate(groups):
+            if own <= scope or size(scope | own) <= bound:
+                numbers.append(number)
+                groups[place] = (numbers, scope | own)
+                break
+        else:
+            groups.append(([number], own))
+    return groups
+
+
 def exact_buckets(
-    scopes: Sequence[Scope], sizes: Sequence[int], variables: Collection[int], budget: int
+    scopes: Sequence[Scope],
+    sizes: Sequence[int],
+    variables: Collection[int],
+    budget: int,
+    bound: int | None = None,
 ) -> list[Bucket]:
     """Return buckets for as many of the variables as ``budget`` entries can sum out exactly."""
-    buckets, chosen = Buckets(scopes, sizes, budget // 4), []
-    for variable in buckets.greedy_order(variables):
-        if not buckets.fits(variable) or buckets.entries > budget:
-            break
-        chosen.append(buckets.eliminate(variable))
-    return chosen
+    return Buckets(scopes, sizes, bound or budget // 4).eliminate_exactly(variables, budget)
 
 
 def split_buckets(

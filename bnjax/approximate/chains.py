@@ -1,164 +1,242 @@
-"""Compiling the sampler kernel, and launching a set of chains for some cases."""
+"""The chains of some cases on a device: compiling the sampler kernel, and launching it."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from bnjax.approximate import kernel
 from bnjax.approximate.findings import Findings
-from bnjax.approximate.kernel import COLUMNS_A_GROUP, Case, Counts, Order, Sums, Weighing
+from bnjax.approximate.kernel import (
+    COLUMNS_A_GROUP,
+    UNINFORMED,
+    WEIGHTED,
+    Bounds,
+    Counts,
+    Order,
+    Weighing,
+    state_dtype,
+)
+from bnjax.approximate.launches import Feed, Form, run_launch
 from bnjax.approximate.model import Model
-from bnjax.approximate.script import Script
+from bnjax.approximate.script import Kind, Program, Schedule, rounded_up
 from bnjax.approximate.tally import Tally
-from bnjax.executor.devices import profile_of
-from bnjax.executor.rows import as_one_function
+from bnjax.executor.devices import compile_for, profile_of
+from bnjax.executor.program import capacity
 from bnjax.executor.segments import ranges
+from bnjax.model import effort
 
-_MOST_EXECUTABLES = 64
-# A launch makes about this many draws: enough to hide its cost, and soon over.
-_LAUNCH_DRAWS = 3 << 21
+_MAX_EXECUTABLES = 64
 # Within a launch a chain's sums are float32, and this many samples leave them digits to spare.
-_MOST_SAMPLES_A_CHAIN = 1 << 10
-_MOST_KEPT = 1 << 20
-_MOST_COPIED_BYTES = 1 << 19
+_MAX_ROUNDS = 1 << 10
+# Where a launch always takes all its rounds, those past the last one wanted are wasted.
+_FIXED_ROUNDS = 32
+_MAX_KEPT = 1 << 20
+_MAX_COPIED_BYTES = 1 << 19
+# What a lane holds besides its states: its counters, its weight and a block's results.
+_LANE_BYTES = 128
 
 
 class Shape(NamedTuple):
-    """How many chains run, in how many lanes, and how many replicates they are summed to."""
+    """How the chains of some cases are laid out.
 
+    Independent samples take a job for each case. Markov chains, which are few, share one job.
+
+    Attributes:
+        cases: How many cases there is room for.
+        chains: How many chains each case has.
+        lanes: How many lanes a job has.
+        replicates: How many groups those are summed to.
+    """
+
+    cases: int
     chains: int
     lanes: int
     replicates: int
+    has_states: bool
 
 
 class Launch(NamedTuple):
     """What came of one launch.
 
     Attributes:
-        states: Where the chains stand, (cases, variables and spare rows, lanes).
+        states: Where Markov chains stand, (1, variables and spare rows, lanes).
+        tally: With a row for each job. From a GPU it stays there, with its padding.
         draws: The recorded variables' states in the first case's samples, (samples, variables).
         logs: The logarithms of those samples' weights.
     """
 
     states: Any
     tally: Tally
-    draws: NDArray[np.uint32]
+    draws: NDArray[np.unsignedinteger]
     logs: NDArray[np.float64]
 
 
 class Chains:
-    """Runs a script for some cases, tallying the ``watched`` variables and keeping ``recorded``."""
+    """A program and its cases, with the variables to tally (``watched``) and to record."""
 
     def __init__(
         self,
         model: Model,
-        script: Script,
+        program: Program,
         findings: Findings,
         keys: NDArray[np.uint64],
         shape: Shape,
+        most_samples: int,
         watched: Sequence[int] = (),
         recorded: Sequence[int] = (),
     ) -> None:
-        layout, rows = model.layout, len(model.layout.sizes) + 1
-        chosen = np.array(watched, np.intp)
+        layout, chosen = model.layout, np.array(watched, np.intp)
         columns = ranges(layout.starts[chosen], layout.sizes[chosen])
-        self.shape = shape
-        self._columns, self._recorded = len(columns), len(recorded)
-        most = max(_LAUNCH_DRAWS // (rows * shape.lanes), 1)
-        most = min(most, _MOST_SAMPLES_A_CHAIN)
-        if recorded:
-            most = min(most, max(_MOST_KEPT // (_padded_length(len(recorded)) * shape.lanes), 1))
-        most = 1 << most.bit_length() - 1
-        self.launch_samples = most * shape.chains
-        self._order = Order(
-            np.zeros_like(script.spans),
-            _padded(np.array([layout.variables[columns], layout.states[columns]], np.uint32)),
-            _padded(np.array(recorded, np.uint32)),
-            np.zeros(len(Counts._fields), np.uint64),
+        self.model, self.shape = model, shape
+        self.columns, self.recorded = len(columns), len(recorded)
+        self.jobs = 1 if shape.has_states else len(keys)
+        room = 1 if shape.has_states else shape.cases
+        tallied = np.array([layout.variables[columns], layout.states[columns]], np.uint32)
+        self.order = Order(
+            None, self._padded(tallied, 2), self._padded(np.array([recorded], np.uint32))[0], None
         )
-        known = _padded(findings.states, spare=1)
-        states = np.maximum(known, 0).astype(np.uint32)[:, :, None].repeat(shape.lanes, axis=2)
-        case = Case(known, _padded(findings.logs), keys, states)
+        observed = np.where(findings.informed(layout), WEIGHTED, UNINFORMED).astype(np.int32)
+        observed = np.where(findings.states < 0, observed, findings.states)
+        padded_keys = np.zeros(shape.cases, np.uint64)
+        padded_keys[: len(keys)] = keys
+        feed = Feed(
+            self._padded(observed[:room], room, spare=1),
+            self._padded(findings.logs[:room], room, spare=1),
+            padded_keys.reshape(room, -1),
+            None,
+        )
+        self.rounds = self._rounds_a_launch(room * shape.lanes, most_samples)
         with jax.enable_x64(True):
-            self._script, self._case = jax.tree.map(partial(_placed, model.device), (script, case))
-        leaves, tree = jax.tree.flatten((self._script, self._order, self._case))
-        specs = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        self._run = _compile(tree, specs, most * bool(recorded), shape.replicates, model.device)
+            arrays = program.script, program.numbers, feed
+            self.script, self.numbers, self.feed = jax.tree.map(self.placed, arrays)
 
-    def launch(
+    def first_states(self) -> NDArray[np.unsignedinteger]:
+        """Return states for Markov chains, with the first case's findings and otherwise 0."""
+        known = np.maximum(np.asarray(self.feed.observed), 0)
+        dtype = state_dtype(Bounds(states=self.most_states))
+        return np.repeat(known[:, :, None], self.shape.lanes, axis=2).astype(dtype)
+
+    @property
+    def most_states(self) -> int | None:
+        """The most states of any variable, if loops have fixed bounds."""
+        return int(self.model.layout.sizes.max()) if self.model.profile.fixed_loops else None
+
+    def placed(self, array: Any) -> Any:
+        """Return an array on the device. A CPU's launch copies a small one in less time."""
+        is_copied = self.model.device.platform == "cpu" and array.nbytes <= _MAX_COPIED_BYTES
+        return array if is_copied else jax.device_put(array, self.model.device)
+
+    def _rounds_a_launch(self, lanes: int, most_samples: int) -> int:
+        """On a CPU this ignores the other cases, since it decides how a case's sums round."""
+        model, shape, rows = self.model, self.shape, len(self.model.layout.sizes) + 1
+        if not model.profile.fixed_loops:
+            most = min(model.profile.launch_draws // (rows * shape.lanes), _MAX_ROUNDS)
+        elif shape.has_states:
+            most = _FIXED_ROUNDS
+        else:
+            most = min(
+                model.profile.launch_draws // ((rows + _LANE_BYTES) * lanes),
+                model.budget.limit // (4 * (rows + _LANE_BYTES) * lanes),
+                rounded_up(-(-most_samples // shape.chains), 1, 2),
+            )
+        if self.recorded:
+            most = min(most, _MAX_KEPT // (len(self.order.recorded) * shape.lanes))
+        return 1 << max(most, 1).bit_length() - 1
+
+    def _padded(self, array: NDArray[Any], rows: int = 1, spare: int = 0) -> NDArray[Any]:
+        """Round up, so that few kernels are compiled. See `as_one_function` for length 1."""
+        count, length = array.shape
+        if self.model.profile.fixed_loops:
+            width = capacity(length + spare, 2, steps=8)
+        else:
+            width = rounded_up(length + spare, 4 * COLUMNS_A_GROUP, 2)
+        padded = np.zeros((rows, width), array.dtype)
+        padded[:count, :length] = array
+        return padded
+
+
+class Launcher:
+    """Launches chains by one schedule. Making it compiles the kernel, if that is needed.
+
+    Attributes:
+        rounds: The most samples for each chain in one launch.
+        arguments: Those of a launch that takes no samples.
+    """
+
+    def __init__(
         self,
-        schedule: NDArray[np.uint32],
+        chains: Chains,
+        schedule: Schedule,
         weighing: Weighing,
-        samples: int,
-        earlier_sweeps: int,
-        states: Any = None,
         thin: int = 1,
-    ) -> Launch:
-        """Take at most ``launch_samples``. The sweeps so far fix which random numbers come."""
-        chains, rounds = self.shape.chains, -(-samples // self.shape.chains)
-        groups = -(-self._columns // COLUMNS_A_GROUP)
-        counts = Counts(
-            len(schedule), chains, rounds, samples, thin, earlier_sweeps, groups, weighing
+        rounds: int | None = None,
+        tallies: bool = True,
+    ) -> None:
+        shape, model = chains.shape, chains.model
+        self.rounds = rounds = rounds or chains.rounds
+        segments, bounds = 1, Bounds()
+        if model.profile.fixed_loops:
+            segments = 1 if shape.has_states else rounds
+            bounds = _bounds(schedule, rounds // segments, thin, chains.most_states)
+        rows = np.zeros(chains.script.spans.shape, np.uint32)
+        rows[: len(schedule.rows)] = schedule.rows
+        groups = -(-chains.columns // COLUMNS_A_GROUP) * tallies
+        self._chains = chains
+        self._order = jax.tree.map(chains.placed, chains.order._replace(schedule=rows))
+        self._counts = Counts(
+            chains.jobs, len(schedule.rows), shape.chains, 0, 0, thin, 0, groups, weighing
         )
-        padded = np.zeros_like(self._order.schedule)
-        padded[: len(schedule)] = schedule
-        order = self._order._replace(schedule=padded, counts=np.array(counts, np.uint64))
-        case = self._case if states is None else self._case._replace(states=states)
+        kept = chains.rounds * bool(chains.recorded)
+        self.form = Form(shape.lanes, shape.replicates, segments, kept, bounds)
+        states = chains.first_states() if shape.has_states else None
+        self.schedule, self.arguments = schedule, self._arguments(0, 0, states)
+        leaves, tree = jax.tree.flatten(self.arguments)
+        specs = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        self._run = _compile(tree, specs, self.form, model.device)
+
+    def __call__(self, samples: int, earlier_sweeps: int, states: Any = None) -> Launch:
+        """Take so many samples a case. The sweeps so far fix which random numbers come."""
+        chains, count = self._chains, self._chains.shape.chains
         with jax.enable_x64(True):
-            states, sums, kept = self._run(self._script, order, case)
-        columns, *rest = map(np.asarray, sums)
-        tally = Tally(columns[:, : self._columns], *rest)
+            states, sums, kept = self._run(*self._arguments(samples, earlier_sweeps, states))
+        tally = Tally(*sums)
+        if kept or not self.form.bounds.are_fixed:
+            columns, *rest = (np.asarray(array)[: chains.jobs] for array in sums)
+            tally = Tally(columns[:, : chains.columns], *rest)
         if not kept:
             return Launch(states, tally, np.zeros((0, 0), np.uint32), np.zeros(0))
-        draws, logs = (np.asarray(array)[0, :rounds, ..., :chains] for array in kept)
-        draws = draws[:, : self._recorded].transpose(1, 0, 2).reshape(self._recorded, -1).T
+        draws, logs = (np.asarray(array)[0, : -(-samples // count), ..., :count] for array in kept)
+        draws = draws[:, : chains.recorded].transpose(1, 0, 2).reshape(chains.recorded, -1).T
         return Launch(states, tally, draws[:samples], logs.ravel()[:samples])
 
-
-def run_cases(*arguments: Any, kept: int, replicates: int, is_native: bool) -> Any:
-    """Run the kernel over some cases, and sum each one's chains to replicates."""
-    over_cases = jax.vmap(partial(kernel.run, kept=kept), (None, None, 0))
-    run = partial(as_one_function, over_cases) if is_native else over_cases
-    states, sums, draws = run(*arguments)
-    return states, jax.vmap(partial(_fold, replicates))(sums), draws
+    def _arguments(self, samples: int, earlier: int, states: Any) -> tuple[Any, ...]:
+        chains, rounds = self._chains, -(-samples // self._chains.shape.chains)
+        counts = self._counts._replace(rounds=rounds, samples=samples, earlier=earlier)
+        order = self._order._replace(counts=np.array(counts, np.uint64))
+        return chains.script, chains.numbers, order, chains.feed._replace(states=states)
 
 
-@lru_cache(maxsize=_MOST_EXECUTABLES)
-def _compile(tree: Any, specs: Any, kept: int, replicates: int, device: jax.Device) -> Any:
-    run = partial(run_cases, kept=kept, replicates=replicates, is_native=device.platform == "cpu")
+def _bounds(schedule: Schedule, rounds: int, thin: int, states: int | None) -> Bounds:
+    """Return bounds that cover a schedule, rounded up so that similar ones share a kernel."""
+    blocks = schedule.blocks
+    return Bounds(
+        capacity(len(blocks), 1, steps=8),
+        rounds,
+        thin,
+        capacity(max((block.tables for block in blocks), default=1), 1, steps=4),
+        capacity(max((block.terms for block in blocks), default=0), 1, steps=4),
+        states,
+        tuple(sorted({block.kind for block in blocks})) or (Kind.DRAW,),
+    )
+
+
+@lru_cache(maxsize=_MAX_EXECUTABLES)
+def _compile(tree: Any, specs: Any, form: Form, device: jax.Device) -> Any:
+    effort.prepare()
     with jax.enable_x64(True), jax.default_device(device), jax.disable_jit(False):
         arguments = tree.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
-        return jax.jit(run).lower(*arguments).compile(dict(profile_of(device).compiler_options))
-
-
-def _fold(replicates: int, sums: Sums) -> Sums:
-    """Bring the chains' sums to one scale, and add every ``replicates``-th together."""
-    peak = sums.peak.max()
-    scales = jnp.where(sums.peak > -np.inf, jnp.exp(sums.peak - peak), 0)
-    columns, weights = (
-        sum(jnp.split(array * scales, len(scales) // replicates, axis=-1)) for array in sums[:2]
-    )
-    return Sums(columns, weights, (sums.squares * scales**2).sum(), peak)
-
-
-def _placed(device: jax.Device, array: Any) -> Any:
-    """On a CPU, a launch copies a small array in less time than it takes to place it."""
-    is_copied = device.platform == "cpu" and array.nbytes <= _MOST_COPIED_BYTES
-    return array if is_copied else jax.device_put(array, device)
-
-
-def _padded(array: NDArray[Any], spare: int = 0) -> NDArray[Any]:
-    *shape, length = array.shape
-    padded = np.zeros((*shape, _padded_length(length + spare)), array.dtype)
-    padded[..., :length] = array
-    return padded
-
-
-def _padded_length(length: int) -> int:
-    """Round up, so that few kernels are compiled. None may have length 1: see `as_one_function`."""
-    return max(1 << (length - 1).bit_length(), 4 * COLUMNS_A_GROUP)
+        lowered = jax.jit(partial(run_launch, form=form)).lower(*arguments)
+        return compile_for(lowered, profile_of(device))

@@ -1,6 +1,7 @@
 """Evidence in the form that approximations take it, and the random stream of each case."""
 
 import hashlib
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -42,17 +43,23 @@ class Findings(NamedTuple):
     @classmethod
     def of(cls, cases: Cases, layout: Layout) -> "Findings":
         """Return the findings of some cases."""
-        logs, log_scales = np.zeros((cases.size, len(layout.states))), np.zeros(cases.size)
-        for variable, weights in sorted(cases.weights.items()):
+        logs, scales = np.zeros((cases.size, len(layout.states))), []
+        for variable, weights in cases.weights.items():
             first, own = layout.starts[variable], log(weights)
             largest = log_peak(own, axis=1)
             logs[:, first : first + own.shape[1]] = own - largest
-            log_scales += largest[:, 0]
+            scales.append(largest)
+        log_scales = np.zeros(cases.size)
+        if scales:  # An exact sum does not depend on which variables other cases weigh.
+            log_scales[:] = [math.fsum(row) for row in np.hstack(scales).tolist()]
         return cls(cases.states.astype(np.int32), logs, log_scales)
 
-    def take(self, rows: slice | Indices) -> "Findings":
-        """Return some of the cases."""
-        return Findings(self.states[rows], self.logs[rows], self.log_scales[rows])
+    def informed(self, layout: Layout) -> NDArray[np.bool_]:
+        """Return which variables each case has a finding on, (cases, variables)."""
+        is_observed = self.states >= 0
+        if not self.logs.any():
+            return is_observed
+        return np.asarray(np.logical_or.reduceat(self.logs != 0, layout.starts, 1) | is_observed)
 
     def as_weights(self, layout: Layout) -> NDArray[np.float64]:
         """Return ``logs`` with -inf at each state that an observed state rules out."""

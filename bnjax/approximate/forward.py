@@ -1,19 +1,16 @@
 """Rejection and likelihood weighting, which draw from the network's own tables, parents first."""
 
-from collections.abc import Callable
-
 import numpy as np
 
+from bnjax.approximate.findings import Findings
 from bnjax.approximate.kernel import Weighing
+from bnjax.approximate.reference import cross_checked
 from bnjax.approximate.request import Request
-from bnjax.approximate.script import Kind
-from bnjax.approximate.tally import Estimate, Floats
-from bnjax.approximate.weighted import SHAPE, WeightedRun
-from bnjax.approximate.witness import is_contradicted
-from bnjax.model.approximation import Problem
+from bnjax.approximate.tally import Estimate, Floats, Summary
+from bnjax.approximate.weighted import Unseen, WeightedRun
 
 # No weight can pass the product of the findings' best chances. The errors allow for such a sample
-# if it would be small beside them, or little heavier than one seen. Otherwise a witness is asked.
+# if it would be small beside them, or little heavier than one seen. Otherwise it is cross-checked.
 _ALLOWANCE = 0.02
 _SURPRISE = 1.5
 
@@ -22,55 +19,37 @@ def rejection(request: Request, set_variables: tuple[int, ...]) -> Estimate:
     """Draw every variable that is not set, and keep a sample by the chance of its findings."""
     findings, clamped = request.findings, np.full_like(request.findings.states, -1)
     clamped[:, set_variables] = findings.states[:, set_variables]
-    logs = findings.as_weights(request.model.layout)
+    loose = findings._replace(states=clamped, logs=findings.as_weights(request.model.layout))
     if request.draws:
         request.draws.independent = True
-    loose = request.with_findings(findings._replace(states=clamped, logs=logs))
-    return loose.pursue(_run(loose, Weighing.ACCEPT))
+    return request.run_until_done(_run(request, loose, Weighing.ACCEPT))
 
 
 def likelihood_weighting(request: Request) -> Estimate:
     """Draw the unobserved variables, and weigh a sample by the chance of its findings."""
-    model, states = request.model, request.findings.states
+    model, findings, states = request.model, request.findings, request.findings.states
     if request.draws:
-        request.draws.independent = not model.informed(request.findings).any()
+        request.draws.independent = not findings.informed(model.layout).any()
     bests = np.where(states < 0, 0, model.best_logs[model.layout.starts + np.maximum(states, 0)])
     bounds = bests.sum(axis=1)
 
-    def allowance(run: WeightedRun) -> Floats:
-        return np.minimum(run.share_of(bounds), _ALLOWANCE / np.sqrt(run.effective_samples + 1))
+    def allowance(summary: Summary, _samples: int = 0) -> Floats:
+        most = _ALLOWANCE / np.sqrt(summary.effective_samples + 1)
+        return np.minimum(summary.share_of(bounds), most)
 
-    run = _run(request, Weighing.KEEP, allowance)
-    estimate = request.pursue(run)
+    run = _run(request, findings, Weighing.KEEP, allowance)
+    estimate, summary = request.run_until_done(run), run.summary
     if not request.check:
         return estimate
-    is_wrong = np.zeros(len(states), bool)
-    is_doubtful = run.share_of(bounds) > np.maximum(allowance(run), _SURPRISE * run.heaviest)
-    for row in (is_doubtful & (estimate.problems == 0)).nonzero()[0]:
-        case = request.with_findings(request.findings.take(slice(row, row + 1)))
-        is_wrong[row] = is_contradicted(case, estimate.row(row))
-    return estimate.refusing(Problem.MISSED_MASS, is_wrong)
+    allowed = np.maximum(allowance(summary), _SURPRISE * summary.heaviest)
+    (doubtful,) = ((summary.share_of(bounds) > allowed) & (estimate.problems == 0)).nonzero()
+    return cross_checked(request, estimate, doubtful, needs_evidence=True)
 
 
 def _run(
-    request: Request, weighing: Weighing, unseen: Callable[[WeightedRun], Floats] | None = None
+    request: Request, findings: Findings, weighing: Weighing, unseen: Unseen | None = None
 ) -> WeightedRun:
-    """Return a run of just the steps that matter. Others would change no draw and no weight."""
     model = request.model
-    is_informed = model.informed(request.findings)
-    wanted = model.structure.dag.ancestral_set(
-        [*request.targets, *is_informed.nonzero()[0].tolist()]
-    )
-    schedule = [
-        (block, Kind.WEIGH if is_informed[variable] else Kind.DRAW)
-        for block, variable in enumerate(model.prior)
-        if variable in wanted
-    ]
-    return WeightedRun(
-        request,
-        request.chains(model.prior_script, SHAPE, "forward"),
-        np.array(schedule, np.uint32).reshape(-1, 2),
-        weighing,
-        request.findings.log_scales,
-        unseen,
-    )
+    program = model.prior_program._replace(log_constants=findings.log_scales)
+    informed = np.flatnonzero(findings.informed(model.layout).any(axis=0)).tolist()
+    return WeightedRun(request, program, weighing, "forward", informed, unseen, findings)

@@ -1,26 +1,26 @@
 """Importance sampling, from a proposal that has the evidence eliminated into it.
 
-Where variable elimination fits the budget, the proposal is the posterior itself. Otherwise the
-buckets are split, in two orders that each suit some networks, and a pilot run picks one.
+Where variable elimination fits, the proposal is the posterior itself. Otherwise the buckets are
+split, in two orders that each suit some networks, and a pilot run picks one.
 """
 
-import dataclasses
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bnjax.approximate.buckets import Bucket, exact_buckets, split_buckets
-from bnjax.approximate.gibbs import reached_states
+from bnjax.approximate.general import general_program
 from bnjax.approximate.kernel import Weighing
+from bnjax.approximate.markov import States
 from bnjax.approximate.model import Model, Posterior
 from bnjax.approximate.request import Request
-from bnjax.approximate.script import Script, ScriptWriter
-from bnjax.approximate.steps import Step, eliminate
-from bnjax.approximate.tally import Estimate, Floats, falls_short
-from bnjax.approximate.weighted import SHAPE, WeightedRun
-from bnjax.executor.segments import Indices
+from bnjax.approximate.script import Program, write_program
+from bnjax.approximate.search import Search, search
+from bnjax.approximate.steps import eliminate
+from bnjax.approximate.tally import Estimate, Floats, Summary
+from bnjax.approximate.weighted import WeightedRun
+from bnjax.model import effort
 from bnjax.model.approximation import Approximation, Problem
 from bnjax.model.questions import Task
 
@@ -30,48 +30,52 @@ _SPLIT_SHARE = 4
 
 
 class Proposal(NamedTuple):
-    """A way to draw one case's variables.
+    """A way to draw the variables of some cases.
 
     Attributes:
-        efficiency: The effective samples for each sample, in the pilot run.
+        efficiency: The effective samples for each sample, in the pilot run. It is 1 only if the
+            proposal is the posterior.
         pilots: The sound estimates of the pilot runs.
-        log_probed: The largest weight of a state that Gibbs chains reached, without the constant.
+        search: What a search for missed modes found, if one was needed and could be made.
     """
 
-    steps: list[Step]
-    script: Script
-    schedule: NDArray[np.uint32]
-    log_constant: float
+    program: Program
     efficiency: float = 1.0
     pilots: tuple[Estimate, ...] = ()
-    log_probed: float = -np.inf
+    search: Search | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the proposal is the posterior."""
+        return self.efficiency == 1
 
 
 def importance(request: Request, proposal: Proposal | None = None) -> Estimate:
-    """Answer one case."""
+    """Answer some cases. Without a general program, there must be just one."""
     proposal = proposal or propose(request)
-    if proposal.log_constant == -np.inf:
+    if (proposal.program.log_constants == -np.inf).all():
         return request.refused(Problem.NO_WEIGHT)
     if request.draws:
-        request.draws.independent = proposal.efficiency == 1
-    estimate = request.pursue(_run(request, proposal, "importance"))
-    is_short = any(falls_short(estimate, pilot) for pilot in proposal.pilots)
-    return estimate.refusing(Problem.MISSED_MASS, is_short)
+        request.draws.independent = proposal.is_exact
+    estimate = request.run_until_done(_run(request, proposal, "importance"))
+    for pilot in proposal.pilots:
+        estimate = estimate.refusing(Problem.NOT_CONFIRMED, estimate.falls_short_of(pilot))
+    return estimate.refusing(Problem.NOT_CONFIRMED, not (proposal.is_exact or proposal.search))
 
 
 def propose(request: Request) -> Proposal:
-    """Return the best proposal found for one case."""
-    posterior = request.model.posterior(request.findings, request.targets)
-    if (buckets := _exact(request.model, posterior)) is not None:
-        return _written(request.model, posterior, buckets)
-    return _piloted(request, posterior)
-
-
-def _exact(model: Model, posterior: Posterior) -> list[Bucket] | None:
-    scopes = posterior.scopes
-    variables = frozenset().union(*scopes)
-    buckets = exact_buckets(scopes, model.structure.sizes, variables, model.budget)
-    return buckets if len(buckets) == len(variables) else None
+    """Return the best proposal found."""
+    model = request.model
+    if general := general_program(model):
+        return Proposal(general.for_cases(request.cases, request.room))
+    effort.prepare()
+    posterior = model.posterior(request.findings, request.targets)
+    variables = frozenset().union(*posterior.scopes)
+    buckets = exact_buckets(posterior.scopes, model.structure.sizes, variables, model.max_entries)
+    if len(buckets) == len(variables):
+        return Proposal(_written(model, posterior, buckets))
+    best = _piloted(request, posterior)
+    return best._replace(search=search(request)) if request.check else best
 
 
 def _piloted(request: Request, posterior: Posterior) -> Proposal:
@@ -81,49 +85,48 @@ def _piloted(request: Request, posterior: Posterior) -> Proposal:
         # Children first, only the findings' messages are split, and those fade with distance.
         variables = frozenset().union(*scopes)
         orders.append([variable for variable in reversed(model.prior) if variable in variables])
-    pilot = dataclasses.replace(request.aside(_PILOT), task=Task.MARGINALS, targets=())
+    pilot = replace(request.aside(_PILOT), task=Task.MARGINALS, targets=())
     proposals, pilots = [], []
     for order in orders:
-        buckets = split_buckets(scopes, model.structure.sizes, model.budget // _SPLIT_SHARE, order)
-        proposal = _written(model, posterior, buckets)
-        found = pilot.pursue(_run(pilot, proposal, "pilot"))
+        entries = model.max_entries // _SPLIT_SHARE
+        buckets = split_buckets(scopes, model.structure.sizes, entries, order)
+        proposal = Proposal(_written(model, posterior, buckets), efficiency=0)
+        found = pilot.run_until_done(_run(pilot, proposal, "pilot"))
         efficiency = found.effective_samples[0] / (_PILOT.most_samples + 1)
         proposals.append(proposal._replace(efficiency=efficiency))
         pilots += [] if found.problems[0] else [found]
-    best = max(proposals, key=lambda proposal: proposal.efficiency)
-    # Split buckets can all but rule out a likely mode, which chains from anywhere still fall into.
-    probed = _log_weights(best.steps, reached_states(pilot)) if request.check else np.zeros(0)
-    return best._replace(pilots=tuple(pilots), log_probed=probed.max(initial=-np.inf))
+    return max(proposals, key=lambda proposal: proposal.efficiency)._replace(pilots=tuple(pilots))
 
 
-def _log_weights(steps: list[Step], states: NDArray[np.uint32]) -> Floats:
-    """Return the weights that some states (variables, count) would get, without the constant."""
-    logs = np.zeros(states.shape[1])
-    for step in (step for step in steps if step.multiplies):
+def _log_weights(program: Program, states: States) -> Floats:
+    """Return the weights that a program of one case would give some states (variables, count)."""
+    logs = np.full(states.shape[1], program.log_constants[0])
+    for step in (s for block in program.schedules[-1].blocks for s in block.steps if s.multiplies):
         rows = [
-            values.reshape(len(values), -1)[:, _flat_index(states, axes[1:], values.shape[1:])]
+            values[(slice(None), *(states[variable] for variable in axes[1:]))]
             for axes, values in step.tables
         ]
-        logs += np.logaddexp.reduce(np.sum(rows, axis=0))
+        logs += np.logaddexp.reduce(sum(row.reshape(len(row), -1) for row in rows))
     return logs
 
 
-def _flat_index(states: NDArray[np.uint32], axes: Sequence[int], shape: Sequence[int]) -> Indices:
-    strides = np.cumprod([1, *shape[::-1]])[-2::-1]
-    return np.asarray(strides @ states[list(axes)])
-
-
-def _written(model: Model, posterior: Posterior, buckets: list[Bucket]) -> Proposal:
-    steps, _, log_constant = eliminate(posterior.tables, buckets)
-    writer = ScriptWriter(model.layout, width=1)
-    schedule = writer.write([*steps, *posterior.barren])
-    return Proposal(steps, writer.finish(), schedule, posterior.log_constant + log_constant)
+def _written(model: Model, posterior: Posterior, buckets: list[Bucket]) -> Program:
+    done, width = eliminate(posterior.tables, buckets), model.profile.independent_width
+    steps, log_constant = (
+        [*done.steps, *posterior.barren],
+        posterior.log_constant + done.log_constant,
+    )
+    return write_program(model.layout, width, [steps], log_constant)
 
 
 def _run(request: Request, proposal: Proposal, purpose: str) -> WeightedRun:
-    chains = request.chains(proposal.script, SHAPE, purpose)
-    constants, probed = np.array([proposal.log_constant]), np.array([proposal.log_probed])
+    program, found = proposal.program, proposal.search
     weighing = Weighing.KEEP if request.draws else Weighing.STRATIFY
-    return WeightedRun(
-        request, chains, proposal.schedule, weighing, constants, lambda run: run.share_of(probed)
-    )
+    if found is None:
+        return WeightedRun(request, program, weighing, purpose, () if proposal.is_exact else None)
+    log_weights = _log_weights(program, found.found.states)
+
+    def unseen(summary: Summary, samples: int) -> Floats:
+        return summary.share_of(found.missed(log_weights, samples) - program.log_constants)
+
+    return WeightedRun(request, program, weighing, purpose, None, unseen)

@@ -1,42 +1,90 @@
-"""Loopy belief propagation, over the tables' entries that are not zero, in logarithms."""
-
-from typing import Any
+"""Loopy belief propagation, with its error measured against a reference."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from numpy.typing import NDArray
 
-from bnjax.approximate.factor_graph import FactorGraph
 from bnjax.approximate.findings import Findings
+from bnjax.approximate.messages import Messages, pass_messages
+from bnjax.approximate.reference import reference
 from bnjax.approximate.request import Request
 from bnjax.approximate.tally import Estimate, Floats, shares
-from bnjax.model.approximation import Problem
+from bnjax.model import effort
+from bnjax.model.approximation import Approximation, Problem
 from bnjax.model.questions import Task
 
 DAMPING = 0.2
-_TOLERANCE = 1e-10
 _NEGLIGIBLE = 1e-4
 # A message crosses one table a round, so a long network is allowed more rounds.
 _ROUNDS, _ROUNDS_A_VARIABLE = 1000, 2
 _LAUNCH_WORK = 1 << 22
-# Round a deterministic loop a message can shrink for ever. It stops past the range of a float.
-_FLOOR = -750.0
+_FIXED_ROUNDS = 16
+
+_REFERENCE_SAMPLES = 1 << 15
+# The stated error is the distance to the reference, and this many of the reference's own errors.
+_REFERENCE_ERRORS = 5
+_ROUNDING = 1e-9
+_MAX_ERROR = 0.1
+# A risk that is stated this many times too low is a wrong answer, however small it is.
+_MAX_UNDERSTATEMENT = 100
+
+_Beliefs = tuple[Floats, Floats, NDArray[np.integer], NDArray[np.integer]]
 
 
 def loopy(request: Request) -> Estimate:
-    """Answer one case."""
+    """Answer some cases."""
     if request.task is Task.JOINT:
         beliefs, log_evidence, rounds, problems = _joint(request)
     else:
         beliefs, log_evidence, rounds, problems = _propagate(request, request.findings)
         beliefs = beliefs[:, request.columns]
-    return request.refused(Problem.NONE)._replace(
+    estimate = request.refused(Problem.NONE)._replace(
         probabilities=beliefs, log_evidence=log_evidence, samples=rounds, problems=problems
+    )
+    (rows,) = (problems == 0).nonzero()
+    if not (request.check and len(rows)):
+        return estimate
+    return estimate.replacing(rows, _with_errors(request.take(rows), estimate.take(rows)))
+
+
+def _with_errors(request: Request, ours: Estimate) -> Estimate:
+    """Return beliefs with a bound on the error of each, refused where they are far off."""
+    samples, target, seconds, *_ = request.settings
+    budget = Approximation(samples, target and target / (2 * _REFERENCE_ERRORS), seconds)
+    if not any(budget):
+        budget = Approximation(_REFERENCE_SAMPLES)
+    theirs = reference(request, [budget] * request.cases.size, needs_evidence=not request.targets)
+    gaps, margins = (
+        abs(ours.probabilities - theirs.probabilities),
+        _REFERENCE_ERRORS * theirs.errors,
+    )
+    log_gaps = abs(ours.log_evidence - theirs.log_evidence)
+    log_errors = _rounded_up(log_gaps + _REFERENCE_ERRORS * theirs.log_evidence_errors)
+    _, errors = request.settled(ours.probabilities, _rounded_up(gaps + margins))
+    is_understated = theirs.probabilities - margins > _MAX_UNDERSTATEMENT * ours.probabilities
+    is_far = ((gaps > _MAX_ERROR) | is_understated).any(axis=1)
+    worst = errors.max(axis=1) if request.targets else log_errors
+    ours = ours._replace(
+        errors=errors,
+        log_evidence=np.where(np.isnan(log_errors), np.nan, ours.log_evidence),
+        log_evidence_errors=log_errors,
+    )
+    return (
+        ours.refusing(Problem.NO_WEIGHT, theirs.problems == Problem.NO_WEIGHT)
+        .refusing(Problem.TARGET_MISSED, theirs.problems == Problem.TARGET_MISSED)
+        .refusing(Problem.NOT_CONFIRMED, theirs.problems > 0)
+        .refusing(Problem.NOT_CONFIRMED, is_far if request.targets else log_errors > _MAX_ERROR)
+        .refusing(Problem.TARGET_MISSED, worst > (target or np.inf))
     )
 
 
-def _joint(request: Request) -> tuple[Floats, Floats, Any, Any]:
+def _rounded_up(errors: Floats) -> Floats:
+    """Keep 8 bits, so that the reference's own rounding does not show in a stated error."""
+    mantissas, exponents = np.frexp(np.where(np.isfinite(errors), errors + _ROUNDING, np.nan))
+    return np.asarray(np.ldexp(np.ceil(mantissas * 256) / 256, exponents))
+
+
+def _joint(request: Request) -> _Beliefs:
     """Weigh the last target's beliefs by the evidence for each assignment of the others."""
     layout, case, (*others, last) = request.model.layout, request.findings, request.targets
     _, log_evidence, rounds, problems = _propagate(request, case)
@@ -61,75 +109,29 @@ def _joint(request: Request) -> tuple[Floats, Floats, Any, Any]:
     return (rows * weights[:, None]).reshape(1, -1), log_evidence, rounds, problems
 
 
-def _propagate(request: Request, findings: Findings) -> tuple[Floats, Floats, Any, Any]:
-    model, settings = request.model, request.settings
-    graph = model.factor_graph
-    (weights,) = findings.as_weights(model.layout)
+def _propagate(request: Request, findings: Findings) -> _Beliefs:
+    model, settings, count, room = request.model, request.settings, request.cases.size, request.room
+    graph, fixed = model.factor_graph, _FIXED_ROUNDS if model.profile.fixed_loops else None
+    weights = np.zeros((len(model.layout.states), room))
+    weights[:, :count] = findings.as_weights(model.layout).T
     damping = np.float64(DAMPING if settings.damping is None else settings.damping)
     most = _ROUNDS + _ROUNDS_A_VARIABLE * len(model.layout.sizes)
-    step = max(_LAUNCH_WORK // len(graph.link_slots), 1)
-    state: Any = (np.zeros(len(graph.slot_edges)), np.int64(0), np.False_)
+    step = fixed or max(_LAUNCH_WORK // (len(graph.link_slots) * room), 1)
+    state = Messages(
+        np.zeros((len(graph.slot_edges), room)), np.zeros(room, np.int64), np.arange(room) >= count
+    )
+    if room not in model.loopy_widths:
+        effort.prepare()
     with jax.enable_x64(True), jax.disable_jit(False):
         for limit in range(step, most + step, step):
-            state, beliefs, logs = _run(graph, weights, state, damping, min(limit, most))
+            state, beliefs, logs = pass_messages(
+                graph, weights, state, damping, np.int64(min(limit, most)), fixed
+            )
             request.report(limit / most)
-            if state[2]:
+            if (is_settled := np.asarray(state.is_settled)[:count]).all():
                 break
-    logs = np.asarray(logs) + findings.log_scales + model.structure.log_scale
-    problems = np.array([Problem.NONE if state[2] else Problem.NOT_CONVERGED])
-    problems[~(logs > -np.inf)] = Problem.NO_WEIGHT
-    return np.asarray(beliefs)[None], logs, np.asarray(state[1])[None], problems
-
-
-@jax.jit
-def _run(
-    graph: FactorGraph, weights: Array, state: Any, damping: Array, limit: Array
-) -> tuple[Any, Array, Array]:
-    """Pass one case's messages until they settle, and return its beliefs and Bethe's ln Z."""
-    tables, edges, variables = graph.counts
-
-    def gather(messages: Array) -> tuple[Array, Array, Array, Array]:
-        columns, to_tables = _products(weights, messages, graph.slot_columns)
-        to_tables = _normalised(to_tables, graph.slot_edges, edges)
-        entries, to_slots = _products(graph.logs, to_tables[graph.link_slots], graph.link_entries)
-        return columns, to_tables, entries, to_slots
-
-    def update(state: Any) -> Any:
-        old, rounds, _ = state
-        new = _log_sums(gather(old)[3], graph.link_slots, len(old))
-        new = _normalised(new, graph.slot_edges, edges)
-        is_zero = (new == -np.inf) | (old == -np.inf)
-        change = jnp.where(is_zero, new != old, abs(jnp.maximum(new, _FLOOR) - old))
-        new = jnp.where(is_zero, -np.inf, damping * old + (1 - damping) * jnp.maximum(new, _FLOOR))
-        return new, rounds + 1, change.max() < _TOLERANCE
-
-    state = lax.while_loop(lambda state: (state[1] < limit) & ~state[2], update, state)
-    columns, to_tables, entries, _ = gather(state[0])
-    totals = _log_sums(columns, graph.column_variables, variables)
-    log_evidence = totals.sum() + _log_sums(entries, graph.entry_tables, tables).sum()
-    log_evidence -= _log_sums(state[0] + to_tables, graph.slot_edges, edges).sum()
-    return state, jnp.exp(columns - totals[graph.column_variables]), log_evidence
-
-
-def _products(own: Array, factors: Array, owners: Array) -> tuple[Array, Array]:
-    """Return each owner's product, and for each factor that of the others. Zeros stay exact."""
-
-    def parts(logs: Array) -> Array:
-        return jnp.stack([jnp.where(logs == -np.inf, 0, logs), logs == -np.inf], axis=1)
-
-    def whole(parts: Array) -> Array:
-        return jnp.where(parts[:, 1] > 0, -np.inf, parts[:, 0])
-
-    totals = parts(own).at[owners].add(parts(factors))
-    return whole(totals), whole(totals[owners] - parts(factors))
-
-
-def _log_sums(logs: Array, owners: Array, count: int) -> Array:
-    peaks = jax.ops.segment_max(logs, owners, count)
-    peaks = jnp.where(peaks > -np.inf, peaks, 0)
-    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(logs - peaks[owners]), owners, count))
-
-
-def _normalised(logs: Array, owners: Array, count: int) -> Array:
-    peaks = jax.ops.segment_max(logs, owners, count)
-    return logs - jnp.where(peaks > -np.inf, peaks, 0)[owners]
+    model.loopy_widths.add(room)
+    log_evidence = np.asarray(logs)[:count] + findings.log_scales + model.structure.log_scale
+    problems = np.where(is_settled, Problem.NONE, Problem.NOT_CONVERGED)
+    problems[~(log_evidence > -np.inf)] = Problem.NO_WEIGHT
+    return np.asarray(beliefs).T[:count], log_evidence, np.asarray(state.rounds)[:count], problems

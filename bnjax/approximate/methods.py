@@ -1,119 +1,146 @@
-"""Answering a batch by an approximate method, a few cases at a time."""
+"""Answering a batch by an approximate method, a tile of cases at a time."""
 
-import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bnjax.approximate.draws import Draws
-from bnjax.approximate.findings import Findings
 from bnjax.approximate.forward import likelihood_weighting, rejection
+from bnjax.approximate.general import general_program
 from bnjax.approximate.gibbs import gibbs
 from bnjax.approximate.importance import importance, propose
 from bnjax.approximate.loopy import loopy
+from bnjax.approximate.markov import chains_for
 from bnjax.approximate.model import Model
-from bnjax.approximate.request import Request
+from bnjax.approximate.request import Context, Request
+from bnjax.approximate.streams import REPLICATES
 from bnjax.approximate.tally import Estimate
-from bnjax.approximate.witness import is_contradicted
+from bnjax.approximate.tiles import Report, run_tiles
 from bnjax.errors import InvalidQuery
+from bnjax.executor.devices import profile_of
 from bnjax.executor.segments import Indices
 from bnjax.model import effort
 from bnjax.model.approximation import METHODS, Approximation, Problem
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
-from bnjax.model.progress import Watcher, progress_of
+from bnjax.model.progress import progress_of
 from bnjax.model.questions import Answer, Question, Task
 
 _FORWARD = ("rejection", "likelihood_weighting")
-# Cases that are each this little work run together, unless too few are left to fill a tile.
-_TILE, _FEWEST_TILED = 16, 6
-_TILED_DRAWS, _TILED_COLUMNS = 1 << 17, 1 << 10
+_ELIMINATING = ("importance", "gibbs", "auto")
 # Below this many effective samples for each, a proposal does worse than a chain that mixes.
 _GOOD_EFFICIENCY = 0.05
+# What loopy propagation holds for each link of the factor graph, in numbers.
+_ENTRIES_A_LINK = 8
+# A tile that is emptier than this takes longer than its cases would one by one.
+_MIN_FILL = 1 / 6
+# Draws of a variable in one call, from which a GPU is quicker than a CPU.
+_WORTH_A_GPU = 1 << 27
+_DRAWS_A_SECOND = 10**9
+# Markov chains go one sweep at a time, so only this many of them keep a GPU busy.
+_MIN_GPU_CHAINS = 1 << 12
 
 
 def approximate(
-    model: Model, question: Question, cases: Cases, targets: tuple[int, ...], rows: Indices
+    context: Context, question: Question, cases: Cases, targets: tuple[int, ...], rows: Indices
 ) -> Answer:
     """Answer each case as if it were alone. Only draws depend on the cases' ``rows``."""
+    model = context.model(is_heavy=False)
     if question.method in _FORWARD and not model.structure.is_directed:
         raise InvalidQuery(
             f"{question.method} needs a Bayesian network, and this model's factors have no "
             "direction; use method='importance'"
         )
+    settings = question.approximation or Approximation()
+    if question.task is Task.SAMPLE:
+        settings = settings._replace(samples=question.most_samples)
+    if _is_heavy(model, question, settings, cases.size):
+        model = context.model(is_heavy=True)
+    tile, threads = _tile_size(model, question, settings), profile_of(model.device).threads
+    tiles = _tiles(cases.size, tile, model.profile.fixed_loops)
+    # A time budget is for all the cores, and a case's own tables may take all the memory.
+    is_serial = settings.seconds or (question.method in _ELIMINATING and not general_program(model))
+    workers = 1 if is_serial or len(tiles) < 2 else min(threads, len(tiles))
     dtype = cases.states.dtype if question.task.gives_states else np.dtype(np.float64)
     answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
+
+    def answer_tile(own: range, report: Report) -> None:
+        places, is_drawing = slice(own.start, own.stop), question.task is Task.SAMPLE
+        salt = (question.seed, int(rows[own.start])) if is_drawing else (question.seed,)
+        request = Request(
+            *(context, model, question.task, targets, cases.take(places), settings, question.check),
+            *(salt, report, None, tile, threads // workers, time.perf_counter()),
+        )
+        if is_drawing:
+            key = int(request.findings.keys(*salt)[0])
+            request.draws = Draws(question.repeats, len(targets), cases.states.dtype, key)
+        answer.put(places, _packed(request, *_estimate(request, question)))
+
     with progress_of(question.method) as watcher:
-        for first, tile in _tiles(model, question, cases.size):
-            own = np.arange(first, min(first + tile, cases.size))
-            findings = Findings.of(cases.take(np.resize(own, tile)), model.layout)
-            report = _Reporter(watcher, first, len(own), cases.size)
-            request = _request(model, question, findings, targets, int(rows[first]), dtype, report)
-            method, estimate = _estimate(request, question)
-            answer.put(own, _packed(request, method, estimate).take(slice(len(own))))
-            report(1)
+
+        def report(done: float) -> None:
+            effort.spend(0)
+            watcher(done, cases.size)
+
+        run_tiles(answer_tile, tiles, workers, report)
     return answer
 
 
-@dataclasses.dataclass
-class _Reporter:
-    watcher: Watcher
-    done: int
-    count: int
-    total: int
-
-    def __call__(self, share: float) -> None:
-        effort.spend(0)
-        self.watcher(self.done + self.count * min(share, 1), self.total)
-
-
-def _tiles(model: Model, question: Question, count: int) -> Iterator[tuple[int, int]]:
-    """Yield the first case and the width of each run. No answer depends on the width."""
-    settings = question.approximation
-    assert settings is not None
-    is_little = (
-        question.method in _FORWARD
-        and question.task is Task.MARGINALS
-        and not settings.is_open_ended
-        and settings.most_samples * len(model.structure.sizes) <= _TILED_DRAWS
-        and len(model.layout.states) <= _TILED_COLUMNS
-    )
-    tiled = range(0, count - _FEWEST_TILED + 1 if is_little else 0, _TILE)
-    yield from ((first, _TILE) for first in tiled)
-    yield from ((first, 1) for first in range(len(tiled) * _TILE, count))
+def _is_heavy(model: Model, question: Question, settings: Approximation, count: int) -> bool:
+    """Return whether a call gains from a GPU. Only marginals are tallied there."""
+    samples = float(settings.most_samples)
+    if settings.target_error:
+        samples = min(samples, (0.5 / settings.target_error) ** 2)
+    draws = min(samples * len(model.layout.sizes), (settings.seconds or math.inf) * _DRAWS_A_SECOND)
+    if question.method == "loopy":
+        draws = 100 * len(model.factor_graph.link_slots)
+    if question.task is not Task.MARGINALS or count * draws < _WORTH_A_GPU:
+        return not _WORTH_A_GPU
+    if question.method not in _ELIMINATING:
+        return True
+    general = general_program(model, question.method == "gibbs")
+    if general and general.is_markov:
+        return not settings.is_open_ended and count * chains_for(settings) >= _MIN_GPU_CHAINS
+    return general is not None
 
 
-def _request(
-    model: Model,
-    question: Question,
-    findings: Findings,
-    targets: tuple[int, ...],
-    row: int,
-    dtype: np.dtype[Any],
-    report: _Reporter,
-) -> Request:
-    settings, draws = question.approximation or Approximation(), None
-    salt: tuple[int, ...] = (question.seed,)
-    if question.task is Task.SAMPLE:
-        salt += (row,)
-        draws = Draws(question.repeats, len(targets), dtype, int(findings.keys(*salt)[0]))
-        settings = settings._replace(samples=question.most_samples)
-    return Request(
-        model,
-        question.task,
-        targets,
-        findings,
-        settings,
-        question.check,
-        salt,
-        report,
-        draws,
-        time.perf_counter(),
-    )
+def _tile_size(model: Model, question: Question, settings: Approximation) -> int:
+    """Return how many cases to launch together. No answer depends on it."""
+    if question.task is not Task.MARGINALS or settings.is_open_ended:
+        return 1
+    profile, entries = model.profile, REPLICATES * len(model.layout.states)
+    most = profile.tile_cases
+    if not profile.fixed_loops:  # A launch takes each case in turn, and must soon be over.
+        most = min(
+            most, 3 * profile.launch_draws // (settings.most_samples * len(model.layout.sizes))
+        )
+    general = None
+    if question.method == "loopy":
+        most, entries = profile.tile_cases, _ENTRIES_A_LINK * len(model.factor_graph.link_slots)
+    elif question.method in _ELIMINATING:
+        if not (general := general_program(model, question.method == "gibbs")):
+            return 1
+        entries += general.entries
+    fitting = max(min(profile.tile_entries, model.budget.limit // 256) // entries, 1)
+    if general and general.is_markov:
+        chains = chains_for(settings)
+        lanes = min(profile.gibbs_lanes, _power_of_two_within(fitting * chains))
+        return max(lanes // chains, 1)
+    return _power_of_two_within(min(most, fitting))
+
+
+def _power_of_two_within(number: int) -> int:
+    return 1 << max(number, 1).bit_length() - 1
+
+
+def _tiles(count: int, size: int, fills_any_size: bool) -> list[range]:
+    tiles = [range(first, min(first + size, count)) for first in range(0, count, size)]
+    if tiles and not fills_any_size and len(tiles[-1]) < size * _MIN_FILL:
+        tiles[-1:] = [range(row, row + 1) for row in tiles[-1]]
+    return tiles
 
 
 def _estimate(request: Request, question: Question) -> tuple[str, Estimate]:
@@ -124,7 +151,7 @@ def _estimate(request: Request, question: Question) -> tuple[str, Estimate]:
         "rejection": partial(rejection, set_variables=set_variables),
         "likelihood_weighting": likelihood_weighting,
         "importance": importance,
-        "gibbs": partial(gibbs, is_contradicted=partial(is_contradicted, request)),
+        "gibbs": gibbs,
         "loopy": loopy,
     }
     return question.method, methods[question.method](request)
@@ -134,9 +161,8 @@ def _best(request: Request) -> tuple[str, Estimate]:
     """Try importance sampling first if its proposal is good, and otherwise Gibbs sampling."""
     proposal = propose(request)
     attempts = [("importance", partial(importance, request, proposal))]
-    if request.targets and proposal.efficiency < 1:
-        witness = partial(is_contradicted, request, proposal=proposal)
-        attempts.append(("gibbs", partial(gibbs, request, witness)))
+    if request.targets and not proposal.is_exact:
+        attempts.append(("gibbs", partial(gibbs, request, proposal)))
     if proposal.efficiency < _GOOD_EFFICIENCY:
         attempts.reverse()
     for method, attempt in attempts:

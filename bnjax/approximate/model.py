@@ -2,7 +2,7 @@
 
 import graphlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 
 from bnjax.approximate.factor_graph import FactorGraph
 from bnjax.approximate.findings import Findings, Layout, log
-from bnjax.approximate.script import Script, ScriptWriter
+from bnjax.approximate.profiles import sampler_profile
+from bnjax.approximate.script import Kind, Program, ScriptWriter, numbers_of
 from bnjax.approximate.steps import Step, Table, thresholds
+from bnjax.executor.memory import MemoryBudget
+from bnjax.model import effort
 from bnjax.planner.einsum import Scope
 from bnjax.planner.structure import Structure
 
@@ -21,7 +24,7 @@ from bnjax.planner.structure import Structure
 _BYTES_PER_ENTRY = 96
 # A case's own tables take this much an entry while they are made, and some time.
 _BYTES_PER_OWN_ENTRY = 64
-_MOST_OWN_ENTRIES = 1 << 24
+_MAX_OWN_ENTRIES = 1 << 24
 _T = TypeVar("_T")
 
 
@@ -44,19 +47,41 @@ class Posterior(NamedTuple):
 
 
 class Model:
-    """What is prepared once for a structure. Safe to share between threads."""
+    """What is prepared once for a structure on a device. Safe to share between threads.
 
-    def __init__(self, structure: Structure, device: jax.Device, memory: int) -> None:
+    Attributes:
+        max_entries: The most table entries that sampling one case may make.
+        loopy_widths: The numbers of cases that loopy propagation has been compiled for.
+    """
+
+    def __init__(
+        self, structure: Structure, name: Hashable, device: jax.Device, budget: MemoryBudget
+    ) -> None:
         self.structure = structure
+        self.name = name
         self.device = device
+        self.budget = budget
+        self.profile = sampler_profile(device)
         self.layout = Layout.of(structure.sizes)
-        self.entries = sum(table.size for table in structure.tables)
-        self.bytes = _BYTES_PER_ENTRY * self.entries
-        self.budget = min(memory // _BYTES_PER_OWN_ENTRY, _MOST_OWN_ENTRIES)
+        self.bytes = _BYTES_PER_ENTRY * sum(table.size for table in structure.tables)
+        self.max_entries = min(budget.limit // _BYTES_PER_OWN_ENTRY, _MAX_OWN_ENTRIES)
+        self.loopy_widths: set[int] = set()
         self.tables = []
         for axes, table in zip(structure.axes, structure.tables, strict=True):
             wide = tuple(variable for variable in axes if structure.sizes[variable] > 1)
             self.tables.append(Table(wide, log(table.reshape([structure.sizes[v] for v in wide]))))
+
+    @classmethod
+    def cached(
+        cls, structure: Structure, name: Hashable, device: jax.Device, budget: MemoryBudget
+    ) -> "Model":
+        """Return the model that a budget keeps under a name, making it if there is none."""
+
+        def build() -> tuple[Model, int]:
+            model = cls(structure, name, device, budget)
+            return model, model.bytes
+
+        return cached(budget, (name, "sampler model", device), build)
 
     @cached_property
     def prior(self) -> dict[int, Step]:
@@ -65,24 +90,30 @@ class Model:
         for variable in graphlib.TopologicalSorter(self.structure.dag.parents).static_order():
             rows = self.structure.tables[variable].reshape(-1, self.structure.sizes[variable])
             sums = rows.cumsum(axis=1)
-            table = Table(self.tables[variable].axes, thresholds(sums, sums[:, -1:]))
+            table = Table(self.tables[variable].axes, thresholds(sums / sums[:, -1:]))
             steps[variable] = Step(variable, (table,), False)
         return steps
 
     @cached_property
-    def prior_script(self) -> Script:
-        """The steps of `prior`, a block for each, which serve every case."""
-        writer = ScriptWriter(self.layout, width=1)
-        writer.write(list(self.prior.values()))
-        writer.write_logs([self.tables[variable].values for variable in self.prior])
-        return self._on_device(writer.finish())
+    def prior_program(self) -> Program:
+        """The steps of `prior`, which serve every case. Its logarithms lie as its thresholds do."""
+        writer = ScriptWriter(self.layout, self.profile.independent_width)
+        schedule = writer.write(list(self.prior.values()), Kind.WEIGH)
+        steps = [step for block in schedule.blocks for step in block.steps]
+        numbers = numbers_of(
+            [step.tables[0].values for step in steps],
+            [self.tables[step.variable].values for step in steps],
+        )
+        script, numbers = self.on_device((writer.finish(), numbers))
+        return Program(script, (schedule,), numbers, np.zeros(1))
 
     @cached_property
     def factor_graph(self) -> FactorGraph:
         """The tables as loopy propagation takes them."""
-        return self._on_device(FactorGraph.of(self.tables, self.layout))
+        return self.on_device(FactorGraph.of(self.tables, self.layout))
 
-    def _on_device(self, arrays: _T) -> _T:
+    def on_device(self, arrays: _T) -> _T:
+        """Return some arrays, placed on the model's device."""
         with jax.enable_x64(True):
             placed: _T = jax.device_put(arrays, self.device)
         return placed
@@ -93,15 +124,10 @@ class Model:
         pairs = zip(self.tables, self.structure.sizes, strict=True)
         return np.concatenate([table.values.reshape(-1, size).max(axis=0) for table, size in pairs])
 
-    def informed(self, findings: Findings) -> NDArray[np.bool_]:
-        """Return which variables any of the cases has a finding on."""
-        is_weighted = np.logical_or.reduceat((findings.logs != 0).any(axis=0), self.layout.starts)
-        return np.asarray(is_weighted | (findings.states >= 0).any(axis=0))
-
     def posterior(self, case: Findings, targets: Sequence[int]) -> Posterior:
         """Return the posterior of one case, as far as the targets need it."""
         structure, layout = self.structure, self.layout
-        states, informed = case.states[0].tolist(), self.informed(case).nonzero()[0].tolist()
+        states, informed = case.states[0].tolist(), case.informed(layout)[0].nonzero()[0].tolist()
         tables, barren = self.tables, []
         if structure.is_directed:
             relevant = structure.dag.ancestral_set(informed)
@@ -125,3 +151,13 @@ class Model:
         constants += [case.log_scales[0], structure.log_scale]
         own = [Table(axes, np.ascontiguousarray(values)) for axes, values in restricted if axes]
         return Posterior(own, math.fsum(constants), barren)
+
+
+def cached(budget: MemoryBudget, key: Hashable, build: Callable[[], tuple[_T, int]]) -> _T:
+    """Return what a budget keeps under a key, or else build it and keep it with its bytes."""
+    if (found := budget.get(key)) is None:
+        effort.prepare()
+        value, size = build()
+        budget.put(key, found := (value,), size)
+    kept: _T = found[0]
+    return kept

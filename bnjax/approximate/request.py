@@ -1,6 +1,7 @@
-"""One question about a few cases, as each method is given it, and how long to sample for it."""
+"""One question about a tile of cases, as each method is given it, and how long to sample for it."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,17 +11,19 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bnjax.approximate.chains import Chains, Launch, Shape
+from bnjax.approximate.chains import Chains, Launch, Launcher, Shape
 from bnjax.approximate.draws import Draws
 from bnjax.approximate.findings import Findings
+from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.model import Model
-from bnjax.approximate.script import Script
+from bnjax.approximate.script import Program, Schedule, rounded_up
 from bnjax.approximate.tally import Estimate, Floats, Tally, shares
-from bnjax.executor.segments import ranges, starts_of
+from bnjax.executor.segments import Indices, ranges, starts_of
 from bnjax.model.approximation import FIRST_SAMPLES, Approximation, Problem
-from bnjax.model.questions import Task
+from bnjax.model.cases import Cases
+from bnjax.model.questions import Answer, Task
 
-_LEAST_GROWTH, _MOST_GROWTH = 1.25, 8
+_MIN_GROWTH, _MAX_GROWTH = 1.25, 8
 
 
 class Run(Protocol):
@@ -33,55 +36,121 @@ class Run(Protocol):
         """Return the answer so far."""
 
 
+class Context(Protocol):
+    """What the requests of one call share.
+
+    Attributes:
+        large_tables: Held while a check eliminates a case, which may take all the memory allowed.
+    """
+
+    large_tables: threading.Lock
+
+    def model(self, is_heavy: bool) -> Model:
+        """Return the model on the device for heavy work, or on that for little work."""
+
+    def exact(self, cases: Cases) -> Answer | None:
+        """Return the exact posterior of the targets and ln P(e), if that is cheap."""
+
+
 @dataclass
 class Request:
-    """A question about some cases. Only marginals by the prior's own script take more than one.
+    """A question about some cases. Only a fixed count of samples for marginals takes several.
 
     Attributes:
         salt: What, besides a case's findings, fixes its random numbers.
         report: Hears what share of the work is done, and may raise to stop it.
         draws: What keeps the samples, if they are the answer.
+        tile: The most cases that a request of this call has.
+        threads: How many launches it may have in flight.
         started: When the time budget began.
     """
 
+    context: Context
     model: Model
     task: Task
     targets: tuple[int, ...]
-    findings: Findings
+    cases: Cases
     settings: Approximation
     check: bool
     salt: tuple[int, ...]
     report: Callable[[float], None]
     draws: Draws | None
+    tile: int
+    threads: int
     started: float
 
-    def with_findings(self, findings: Findings) -> "Request":
-        """Return the same question about other findings."""
-        return replace(self, findings=findings)
+    @cached_property
+    def findings(self) -> Findings:
+        """The evidence of the cases."""
+        return Findings.of(self.cases, self.model.layout)
+
+    @property
+    def slots(self) -> int:
+        """How many cases a launch is compiled for. A CPU has just two sizes, to compile less."""
+        if self.cases.size == 1 or self.model.profile.fixed_loops:
+            return min(rounded_up(self.cases.size, 1, 2), self.tile)
+        return self.tile
+
+    @property
+    def room(self) -> int:
+        """The length of an axis of cases."""
+        return rounded_up(self.slots, 1, 2)
+
+    def take(self, rows: Indices) -> "Request":
+        """Return the same question about some of the cases."""
+        return self if len(rows) == self.cases.size else replace(self, cases=self.cases.take(rows))
 
     def aside(self, settings: Approximation) -> "Request":
         """Return the request for a side run, which keeps no draws and shows no progress."""
-        return replace(self, settings=settings, draws=None, report=lambda _: self.report(0))
+        task = Task.MARGINALS if self.draws else self.task
+        return replace(
+            self, task=task, settings=settings, draws=None, report=lambda _: self.report(0)
+        )
 
     def refused(self, problem: Problem) -> Estimate:
         """Return an estimate that has no numbers."""
-        cases, is_joint = len(self.findings.states), self.task is Task.JOINT
-        values = np.full((cases, math.prod(self._sizes) if is_joint else len(self.columns)), np.nan)
-        nothing = np.full(cases, np.nan)
+        cases = self.cases.size
+        values, nothing = np.full((cases, self.width), np.nan), np.full(cases, np.nan)
+        counts = np.zeros(cases, np.int64)
         return Estimate(
-            values, values, nothing, nothing, nothing, nothing, 0, np.full(cases, problem)
+            values, values, nothing, nothing, nothing, nothing, counts, counts + problem
         )
 
     def chains(
-        self, script: Script, shape: Shape, purpose: str, watched: tuple[int, ...] | None = None
+        self,
+        program: Program,
+        shape: Shape,
+        purpose: str,
+        watched: tuple[int, ...] | None = None,
+        findings: Findings | None = None,
     ) -> Chains:
-        """Return chains that tally or record the targets. Compiling is not on the clock."""
-        is_tallied, before = self.task is Task.MARGINALS, time.perf_counter()
-        watched = watched or (self.targets if is_tallied else ())
-        keys, recorded = self.findings.keys(purpose, *self.salt), () if is_tallied else self.targets
-        chains = Chains(self.model, script, self.findings, keys, shape, watched, recorded)
+        """Return chains that tally or record the targets, or else tally the ``watched``."""
+        recorded = () if self.task is Task.MARGINALS else self.targets
+        return Chains(
+            self.model,
+            program,
+            findings or self.findings,
+            self.findings.keys(purpose, *self.salt),
+            shape,
+            self.settings.most_samples,
+            watched or self._tallied,
+            recorded,
+        )
+
+    def launcher(
+        self,
+        chains: Chains,
+        schedule: Schedule,
+        weighing: Weighing,
+        thin: int = 1,
+        rounds: int | None = None,
+        tallies: bool = True,
+    ) -> Launcher:
+        """Return a launcher. Compiling it is not on the clock."""
+        before = time.perf_counter()
+        launcher = Launcher(chains, schedule, weighing, thin, rounds, tallies)
         self.started += time.perf_counter() - before
-        return chains
+        return launcher
 
     def tally_of(self, launch: Launch, shape: Shape) -> Tally:
         """Return a launch's tally, with a joint's columns last, and hand on any draws."""
@@ -90,7 +159,7 @@ class Request:
             self.draws.add(launch.draws, launch.logs)
         if self.task is not Task.JOINT:
             return tally
-        replicates, entries = shape.replicates, math.prod(self._sizes)
+        replicates, entries = shape.replicates, self.width
         cells = launch.draws @ (entries // np.cumprod(self._sizes))
         places = cells * replicates + np.arange(len(launch.logs)) % shape.chains % replicates
         counts = np.bincount(places, shares(launch.logs, tally.peak), entries * replicates)
@@ -98,7 +167,7 @@ class Request:
 
     def settled(self, means: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """Return probabilities that sum to 1, with no error where the findings leave no doubt."""
-        if self.draws or not self.targets:
+        if not self.width:
             return means[:, :0], errors[:, :0]
         is_allowed = self.findings.as_weights(self.model.layout)[:, self.columns] > -np.inf
         sizes = np.array(self._sizes)
@@ -119,10 +188,23 @@ class Request:
         return ranges(layout.starts[targets], layout.sizes[targets])
 
     @property
+    def width(self) -> int:
+        """How many probabilities an estimate has for each case."""
+        if self.task is Task.JOINT:
+            return math.prod(self._sizes)
+        return len(self.columns) if self._tallied else 0
+
+    @property
+    def _tallied(self) -> tuple[int, ...]:
+        """Draws that are not exact have their marginals tallied too, for the checks."""
+        is_checked = self.draws is not None and not self.draws.independent
+        return self.targets if self.task is Task.MARGINALS or is_checked else ()
+
+    @cached_property
     def _sizes(self) -> list[int]:
         return [self.model.structure.sizes[target] for target in self.targets]
 
-    def pursue(self, run: Run) -> Estimate:
+    def run_until_done(self, run: Run) -> Estimate:
         """Sample until the count, the target error, the time or the draws are reached."""
         settings, most = self.settings, self.settings.most_samples
         seconds = settings.seconds or math.inf
@@ -143,14 +225,14 @@ class Request:
                     Problem.FEW_SAMPLES if self.draws else Problem.TARGET_MISSED, is_missed
                 )
             needed = min(taken * shortfall, most)
-            goal = min(int(taken * np.clip(1.1 * shortfall, _LEAST_GROWTH, _MOST_GROWTH)), most)
+            goal = min(int(taken * np.clip(1.1 * shortfall, _MIN_GROWTH, _MAX_GROWTH)), most)
 
     def _shortfall(self, estimate: Estimate) -> float:
         """Return how many times the samples so far are likely to be needed."""
         if self.draws:
-            return max(self.draws.shortfall(), _MOST_GROWTH * bool(estimate.problems[0]))
+            return max(self.draws.shortfall(), _MAX_GROWTH * bool(estimate.problems[0]))
         if self.settings.target_error is None:
             return math.inf
         errors = estimate.errors if self.targets else estimate.log_evidence_errors
         shortfall = float(np.nan_to_num(errors, nan=1).max() / self.settings.target_error) ** 2
-        return max(shortfall, _MOST_GROWTH * bool(estimate.problems[0] and self.check))
+        return max(shortfall, _MAX_GROWTH * bool(estimate.problems[0] and self.check))

@@ -138,12 +138,15 @@ def _real_number(what: str, value: object, least: float, most: float) -> float:
 
 
 class Problem(enum.IntEnum):
-    """Why an approximate answer is refused. The numbers are those of packed answers."""
+    """Why an approximate answer is refused. The numbers are those of packed answers.
+
+    A released client fails on a number that it does not know, so none can be added.
+    """
 
     NONE = 0
     NO_WEIGHT = 1
     FEW_SAMPLES = 2
-    MISSED_MASS = 3
+    NOT_CONFIRMED = 3
     CHAINS_DISAGREE = 4
     CHAINS_STUCK = 5
     NOT_CONVERGED = 6
@@ -156,7 +159,8 @@ PROBLEMS = {
     "not be possible; try method='auto'",
     Problem.FEW_SAMPLES: "too few samples carry the weight; ask for more samples, or try "
     "method='auto'",
-    Problem.MISSED_MASS: "the samples missed an explanation of the evidence; try method='auto'",
+    Problem.NOT_CONFIRMED: "no independent check confirmed the answer, which may have missed an "
+    "explanation of the evidence; try method='auto'",
     Problem.CHAINS_DISAGREE: "the chains disagree; ask for more samples, or try method='auto'",
     Problem.CHAINS_STUCK: "a chain never moved a variable that deterministic tables tie to "
     "others; try method='auto'",
@@ -185,6 +189,16 @@ class Diagnostics(NamedTuple):
     samples: Any
     method: Any
     problem: Any
+
+    def __eq__(self, other: object) -> bool:
+        """Compare the fields as whole arrays, with NaN equal to itself."""
+        return isinstance(other, Diagnostics) and all(
+            np.array_equal(ours, theirs, equal_nan=np.asarray(ours).dtype.kind == "f")
+            for ours, theirs in zip(self, other, strict=True)
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     @classmethod
     def of(cls, logs: NDArray[np.float64]) -> "Diagnostics":

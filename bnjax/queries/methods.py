@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from bnjax.approximate.model import Model
 from bnjax.errors import TooLarge
 from bnjax.executor.segments import Indices
 from bnjax.model import effort
-from bnjax.model.approximation import Approximation, exact_logs
+from bnjax.model.approximation import PROBLEM_COLUMN, Approximation, exact_logs
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Question, Task
 from bnjax.queries.job import Job, by_pattern
@@ -20,8 +21,10 @@ _MANY_DRAWS = 1024
 # Work, in the multiplications that a large exact batch makes in the same time.
 _WORK_A_DRAW = 30
 _WORK_A_SECOND = 2 * 10**9
-# Past this much work a case, "auto" samples: a plan within the limits can still take minutes.
-_AUTO_SECONDS = 1
+# A full search for a plan is not expected to better the quick estimate by this factor.
+_MAX_PLANNING_GAIN = 10**5
+# An approximation is checked against a plan of up to this cost, which takes seconds to build.
+_MAX_CHECKING_COST = 5 * 10**6
 
 
 def answer_by_method(job: Job, cases: Cases) -> Answer:
@@ -37,21 +40,35 @@ def answer_by_method(job: Job, cases: Cases) -> Answer:
 
 
 def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
+    """Sample only where no exact plan is within the limits, or within the ``seconds`` given."""
     question, router = job.question, job.router
-    exact = dataclasses.replace(job, question=question._replace(method="exact", approximation=None))
-    most = ((question.approximation or Approximation()).seconds or _AUTO_SECONDS) * _WORK_A_SECOND
-    cases = router.structure.settled(cases)
-    if router.general_cost(question.task, job.targets) <= most:
+    exact = dataclasses.replace(job, question=_exact(question))
+    seconds = (question.approximation or Approximation()).seconds
+    cases, limit = router.structure.settled(cases), router.setup.limits.operations
+    if router.general_cost(question.task, job.targets) <= (seconds or 1) * _WORK_A_SECOND:
         with contextlib.suppress(TooLarge):
             return _as_approximate(question, answer_by_method(exact, cases))
     answer = job.empty_answer(cases, np.dtype(np.float64))
+
+    def answer_exactly(rows: Indices) -> bool:
+        with contextlib.suppress(TooLarge):
+            answer.put(rows, _as_approximate(question, exact.answer(cases.take(rows), rows)))
+            return True
+        return False
+
     for rows in by_pattern(cases):
-        alike, found = cases.take(rows), None
-        if exact.cost(alike) <= most:
-            with contextlib.suppress(TooLarge):
-                found = _as_approximate(question, exact.answer(alike, rows))
-        answer.put(rows, found or _approximate(job, question, alike, rows))
+        cost = exact.cost(cases.take(rows))
+        is_tried = cost <= (seconds * _WORK_A_SECOND if seconds else limit * _MAX_PLANNING_GAIN)
+        if is_tried and answer_exactly(rows):
+            continue
+        answer.put(rows, _approximate(job, question, cases.take(rows), rows))
+        if not is_tried and len(refused := rows[answer.logs[rows, PROBLEM_COLUMN] > 0]):
+            answer_exactly(refused)
     return answer
+
+
+def _exact(question: Question) -> Question:
+    return question._replace(method="exact", approximation=None)
 
 
 def _as_approximate(question: Question, exact: Answer) -> Answer:
@@ -84,14 +101,34 @@ def _exact_draws(job: Job, cases: Cases) -> Answer:
 
 
 def _approximate(job: Job, question: Question, cases: Cases, rows: Indices) -> Answer:
-    router, setup = job.router, job.router.setup
-    effort.spend(cases.size * _sampling_work(question, len(router.structure.sizes)))
-    effort.prepare()
-    if (model := setup.budget.get(key := (router.name, Model))) is None:
-        # The samplers have not been tuned for a GPU, so they take one only if it is asked for.
-        model = Model(router.structure, setup.device_for_little_work, setup.limits.memory)
-        setup.budget.put(key, model, model.bytes)
-    return approximate(model, question, cases, job.targets, job.first_row + rows)
+    effort.spend(cases.size * _sampling_work(question, len(job.router.structure.sizes)))
+    return approximate(_Context(job), question, cases, job.targets, job.first_row + rows)
+
+
+class _Context:
+    """Gives the samplers their model, and exact answers to check theirs against."""
+
+    def __init__(self, job: Job) -> None:
+        self.large_tables = threading.Lock()
+        self._job = job
+
+    def model(self, is_heavy: bool) -> Model:
+        router, setup = self._job.router, self._job.router.setup
+        device = setup.device if is_heavy else setup.device_for_little_work
+        return Model.cached(router.structure, router.name, device, setup.budget)
+
+    def exact(self, cases: Cases) -> Answer | None:
+        job = self._job
+        task = Task.JOINT if job.question.task is Task.JOINT else Task.MARGINALS
+        # The general plan's cost decides, so that a case is checked alike in any batch.
+        if job.router.general_cost(task, job.targets) > min(
+            _MAX_CHECKING_COST, job.router.setup.limits.operations
+        ):
+            return None
+        question = _exact(job.question)._replace(task=task, repeats=1, check=True)
+        with contextlib.suppress(TooLarge):
+            return dataclasses.replace(job, question=question).answer(cases)
+        return None
 
 
 def _sampling_work(question: Question, variables: int) -> int:

@@ -180,15 +180,6 @@ def test_loopy_is_exact_on_polytrees():
     )
 
 
-def test_loopy_is_labelled_approximate():
-    network = binary(A=("", 0.5), B=("A", [0, 1]), C=("A", [0, 1]), D=("BC", [0, 1, 1, 0]))
-    result = bnjax.Engine(network).marginals(method="loopy")
-    assert result["D"][1] == pytest.approx(0.5)  # The truth is 0.
-    assert (result.method, result.is_approximate) == ("loopy", True)
-    assert "approximate" in repr(result)
-    assert np.isnan(result.stderr["D"]).all()
-
-
 @pytest.mark.parametrize("method", [*SAMPLERS, "auto"])
 def test_draws_follow_the_posterior(method):
     engine, evidence = bnjax.Engine(chain(4)), [{"X3": "1"}, {"X3": "1"}]

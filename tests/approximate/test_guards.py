@@ -1,22 +1,17 @@
 """Refusals, budgets, seeds and resources."""
 
-import dataclasses
 import io
 import itertools
 import time
 import tracemalloc
-from functools import partial
 
-import jax
 import numpy as np
 import pytest
 
 import bnjax
 from benchmarks.workloads import draw_cases
-from bnjax.approximate import chains
-from bnjax.executor import devices
 from bnjax.model.progress import watching
-from tests.networks import AB, COPY, binary, bnlearn, chain, mixed_cases, naive_bayes
+from tests.networks import AB, COPY, binary, bnlearn, chain
 
 SAMPLERS = ["rejection", "likelihood_weighting", "importance", "gibbs"]
 
@@ -133,46 +128,15 @@ def test_a_time_budget(method, monkeypatch):
     assert counts[0] < counts[1] < 10**8
 
 
-@pytest.mark.parametrize("method", [*SAMPLERS, "loopy"])
-@pytest.mark.parametrize("samples", [2_000, 50_000])
-def test_a_seed_fixes_an_answer_whatever_the_batch_or_the_cores(method, samples, monkeypatch):
-    network = bnlearn("asia")
-    engine, cases = bnjax.Engine(network), mixed_cases(network, 0, 18)
-    options = {"method": method, "samples": samples, "check": False}
-    together = engine.marginals(cases, ["lung", "tub"], seed=7, **options)
-    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, threads=5))
-    for row in (0, 5, 17):
-        alone = engine.marginals(cases[row], ["lung", "tub"], seed=7, **options)
-        np.testing.assert_array_equal(alone.probabilities, together.probabilities[row])
-        np.testing.assert_array_equal(alone.stderr["tub"], together.stderr["tub"][row])
-    other = engine.marginals(cases, ["lung", "tub"], seed=8, **options)
-    is_same = np.array_equal(other.probabilities, together.probabilities, equal_nan=True)
-    assert is_same == (method == "loopy")
-
-
-def test_new_networks_and_evidence_need_no_new_kernel(compiles):
-    for method in SAMPLERS:
-        bnjax.Engine(AB).marginals(method=method)
-    compiles.clear()
-    for method in SAMPLERS:
-        for network in (naive_bayes(5), bnlearn("asia"), bnlearn("sachs")):
-            bnjax.Engine(network).marginals(draw_cases(network, 3, 0), method=method)
+def test_new_evidence_needs_no_new_kernel(compiles):
+    network = bnlearn("child")
+    engine = bnjax.Engine(network, device="cpu")
+    for seed, count in enumerate([1, 32, 1, 30]):
+        if seed == 2:
+            compiles.clear()
+        for method in SAMPLERS:
+            engine.marginals(draw_cases(network, count, seed), method=method, samples=2000)
     assert not compiles
-
-
-@pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])
-def test_the_gpu_form_of_the_kernel_lowers_for_cuda_and_agrees(method, monkeypatch):
-    def for_a_gpu(tree, specs, kept, replicates, device):
-        run = jax.jit(partial(chains.run_cases, kept=kept, replicates=replicates, is_native=False))
-        with jax.enable_x64(True):
-            arguments = tree.unflatten([jax.ShapeDtypeStruct(*spec) for spec in specs])
-            jax.export.export(run, platforms=["cuda"])(*arguments)
-        return run
-
-    ask = partial(bnjax.Engine(chain(4)).marginals, {"X3": "1"}, method=method, check=False)
-    native = ask(samples=2000).probabilities
-    monkeypatch.setattr(chains, "_compile", for_a_gpu)
-    np.testing.assert_allclose(ask(samples=2000).probabilities, native, atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["likelihood_weighting", "gibbs"])

@@ -35,3 +35,11 @@ def test_a_result_by_variable_compares_with_a_dict():
 def test_factors_are_equal_if_their_axes_and_values_are():
     factor = ENGINE.network.factor("tub")
     assert factor == ENGINE.network.factor("tub") != factor.transpose(["tub", "asia"])
+
+
+def test_approximate_results_and_their_diagnostics():
+    one, same, other = (
+        ENGINE.marginals([CASE, OTHER], method="likelihood_weighting", seed=s) for s in (0, 0, 1)
+    )
+    assert one == same != other
+    assert one.diagnostics == same.diagnostics != other.diagnostics

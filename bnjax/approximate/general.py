@@ -1,0 +1,229 @@
+"""Programs whose steps depend on the network alone, and whose numbers come from each case.
+
+Variable elimination is written once as a circuit, with every variable's findings as inputs. The
+exact kernel then works out the tables of a whole batch, at a small share of the time that Python
+takes to eliminate one case. That needs a network whose elimination is small without any evidence.
+"""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from bnjax.approximate.buckets import Bucket, Buckets
+from bnjax.approximate.findings import log
+from bnjax.approximate.model import Model, cached
+from bnjax.approximate.script import Numbers, Program, Schedule, ScriptWriter, rounded_up
+from bnjax.approximate.steps import Table, Values, eliminate, thresholds
+from bnjax.approximate.sweeps import coupling, tied_variables, update_steps
+from bnjax.executor.circuit import ONE, ZERO, Circuit
+from bnjax.executor.lowering import LoweredPlan, Lowering
+from bnjax.executor.solver import Solver
+from bnjax.model.cases import Cases
+from bnjax.model.questions import Task
+from bnjax.planner.einsum import Einsum, Query, build_einsum
+from bnjax.planner.plan import Plan
+from bnjax.planner.search import search_path
+from bnjax.planner.structure import Structure
+
+# Eliminating one variable of one case in Python takes as long as this many entries here.
+_ENTRIES_A_VARIABLE = 1 << 12
+_MAX_ENTRIES = 1 << 21
+# Past this, the circuit takes seconds to write.
+_MAX_VARIABLES = 2048
+# What the circuit and its workspace take for an entry, beside one case's own tables.
+_ENTRY_SHARE = 4
+# The planner's order can be a few times better than a greedy one, but takes a second to find.
+_WORTH_PLANNING, _MAX_PLANNING_GAIN = 1 << 15, 2
+_MIN_ENTRIES = 1 << 12
+_ONE = np.array(ONE, np.int32)
+
+
+class GeneralProgram:
+    """The schedules ``start``, ``updates`` and ``rest`` of a Gibbs sweep, for any evidence.
+
+    ``start`` draws the chain's own variables from their posterior. If every variable is summed
+    out, ``rest`` alone draws from the posterior, which is the proposal of importance sampling.
+
+    Attributes:
+        entries: How many numbers each case has.
+        is_markov: Whether any variable is left for a chain to update.
+    """
+
+    def __init__(
+        self, model: Model, einsum: Einsum, summed: list[Bucket], left: list[Bucket]
+    ) -> None:
+        plan, width = Plan(einsum, (), (), 0), model.profile.gibbs_width
+        writer = ScriptWriter(model.layout, width if left else model.profile.independent_width)
+        lowering = _BucketLowering(plan, model.structure, summed, left, writer)
+        # Many entries are the same ratio, or are always 0 or 1, and each is worked out once.
+        distinct = [np.unique(ratios, return_inverse=True) for ratios in lowering.stored_ratios()]
+        ratios, self._columns = zip(*distinct, strict=True)
+        self._solver = _LoweredSolver(lowering.with_outputs(np.concatenate(ratios)), plan, model)
+        self._thresholds, self._targets = len(ratios[0]), einsum.targets
+        self._script, self._schedules = model.on_device(writer.finish()), lowering.schedules
+        self.entries = sum(map(len, self._columns))
+        self.is_markov = bool(left)
+        self.bytes = self._solver.bytes + 16 * self.entries
+
+    def for_cases(self, cases: Cases, room: int) -> Program:
+        """Return the program of some cases, with ``room`` rows of numbers."""
+        values, logs = self._solver.solve(cases, self._targets)
+        values[logs[:, 0] == -math.inf] = 0
+        shares, others = np.split(values, [self._thresholds], axis=1)
+        distinct: list[Values] = [thresholds(shares), log(others)]
+        stores = []
+        for own, columns in zip(distinct, self._columns, strict=True):
+            stores.append(np.zeros((room, rounded_up(len(columns), _MIN_ENTRIES, 2)), own.dtype))
+            for row, store in zip(own, stores[-1], strict=False):
+                row.take(columns, out=store[: len(columns)], mode="clip")
+        return Program(self._script, self._schedules, Numbers(*stores), logs[:, 0])
+
+
+def general_program(model: Model, for_gibbs: bool = False) -> GeneralProgram | None:
+    """Return a model's general program, or None if each case must be eliminated on its own."""
+    program = cached(
+        model.budget,
+        (model.name, GeneralProgram, model.device, for_gibbs),
+        lambda: _build(model, for_gibbs),
+    )
+    return general_program(model) if for_gibbs and not program else program
+
+
+def _build(model: Model, for_gibbs: bool) -> tuple[GeneralProgram | None, int]:
+    """Return a program and its bytes. For Gibbs, return one only if it has a chain."""
+    sizes = model.structure.sizes
+    most = min(_ENTRIES_A_VARIABLE * (len(sizes) + 16), _MAX_ENTRIES)
+    most = min(most, model.max_entries // _ENTRY_SHARE)
+    variables = {variable for variable, size in enumerate(sizes) if size > 1}
+    if len(sizes) > _MAX_VARIABLES or (for_gibbs and not general_program(model)):
+        return None, 0
+    first = _summed_for_gibbs(model) & variables if for_gibbs else variables
+    if for_gibbs and first == variables:
+        return None, 0
+    einsum = _einsum(model)
+    buckets = Buckets(einsum.scopes, sizes, _MAX_PLANNING_GAIN * most)
+    summed = buckets.eliminate_exactly(first, _MAX_PLANNING_GAIN * most)
+    left = buckets.eliminate_exactly(variables - first, most) if len(summed) == len(first) else []
+    if len(summed) + len(left) < len(variables):
+        return None, 0
+    if not for_gibbs and buckets.entries > _WORTH_PLANNING:
+        planned = Buckets(einsum.scopes, sizes, _MAX_PLANNING_GAIN * most)
+        better = [planned.eliminate(variable) for variable in _planned_order(einsum)]
+        if planned.entries < buckets.entries and all(len(b.groups) == 1 for b in better):
+            buckets, summed = planned, better
+    if buckets.entries > most:
+        return None, 0
+    program = GeneralProgram(model, einsum, summed, left)
+    return program, program.bytes
+
+
+def _einsum(model: Model) -> Einsum:
+    everything = tuple(range(len(model.structure.sizes)))
+    return build_einsum(model.structure, Query(Task.MARGINALS, everything, frozenset()))
+
+
+def _planned_order(einsum: Einsum) -> list[int]:
+    """Return the variables in the order that the planner's best path sums them out."""
+    plan = Plan.of(einsum, search_path(einsum, _MAX_ENTRIES))
+    return [label for step in plan.steps for label in sorted(plan.labels(step) - step.scope)]
+
+
+def _summed_for_gibbs(model: Model) -> set[int]:
+    """Return the tied variables, and those with no children, which couple only their parents."""
+    structure = model.structure
+    leaves: set[int] = set()
+    if structure.is_directed:
+        leaves = {v for v, children in structure.dag.children.items() if not children}
+    couplings = (
+        (axes[:-1], max(coupling(logs[..., state]) for state in range(logs.shape[-1])))
+        if axes and axes[-1] in leaves
+        else (axes, coupling(logs))
+        for axes, logs in model.tables
+    )
+    return tied_variables(couplings) | leaves
+
+
+class _CircuitArithmetic:
+    """A factor's entries are values of a circuit. A stored number is a pair, read as a ratio."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self._circuit = circuit
+
+    def multiply(self, left: Values, right: Values) -> Values:
+        left, right = np.broadcast_arrays(left, right)
+        return self._circuit.add_products(left.ravel(), right.ravel()).reshape(left.shape)
+
+    def conditional(self, *factors: Values) -> tuple[Values, Values]:
+        left, right = np.broadcast_arrays(reduce(self.multiply, factors[:-1], _ONE), factors[-1])
+        sums = [np.full(left[0].size, ZERO, np.int32)]
+        for own_left, own_right in zip(left, right, strict=True):
+            lefts = np.stack([sums[-1], own_left.ravel()], axis=1)
+            rights = np.stack(np.broadcast_arrays(_ONE, own_right.ravel()), axis=1)
+            sums.append(self._sums(lefts, rights))
+        return _ratios(np.array(sums[1:-1]), sums[-1]), sums[-1].reshape(left.shape[1:])
+
+    def logarithms(self, factor: Values) -> Values:
+        return _ratios(factor, self._sums(*np.broadcast_arrays(factor.reshape(1, -1), _ONE)))
+
+    def _sums(self, lefts: Values, rights: Values) -> Values:
+        """Return the sum of each row's products."""
+        is_term = (lefts != ZERO) & (rights != ZERO)
+        return self._circuit.add_sums(is_term.sum(axis=1), lefts[is_term], rights[is_term])
+
+
+def _ratios(numerators: Values, denominators: Values) -> Values:
+    """Pack pairs of values in one number each, with one form for 0 and one for 1."""
+    numerators = np.where((is_one := numerators == denominators), ONE, numerators)
+    denominators = np.where(is_one | (numerators == ZERO), ONE, denominators)
+    return np.asarray(numerators.astype(np.int64) << 32 | denominators)
+
+
+class _BucketLowering(Lowering):
+    """A forward pass by buckets, whose outputs are the numbers of the steps that it writes."""
+
+    schedules: tuple[Schedule, ...]
+
+    def __init__(
+        self,
+        plan: Plan,
+        structure: Structure,
+        summed: list[Bucket],
+        left: list[Bucket],
+        writer: ScriptWriter,
+    ) -> None:
+        self._buckets = summed, left
+        self._writer = writer
+        super().__init__(plan, structure.tables)
+
+    def stored_ratios(self) -> list[Values]:
+        """Return the entries of the thresholds, and those of the other tables."""
+        spare = _ratios(_ONE, _ONE)[None]
+        return [
+            np.concatenate([spare, *(table.values.ravel() for table in tables)])
+            for tables in self._writer.stored
+        ]
+
+    def with_outputs(self, ratios: Values) -> LoweredPlan:
+        """Return the circuit that works out some of those."""
+        return self.giving((ratios >> 32).astype(np.int32), ratios.astype(np.int32))
+
+    def _forward(self, plan: Plan) -> tuple[int, int]:
+        arithmetic, (summed, left) = _CircuitArithmetic(self.circuit), self._buckets
+        tables = [Table(*self._restricted(operand)) for operand in plan.einsum.operands]
+        collapsed = eliminate(tables, summed, arithmetic)
+        updates = update_steps(collapsed.rest, plan.einsum.sizes, arithmetic)
+        whole = eliminate(collapsed.live, left, arithmetic)
+        self.schedules = tuple(map(self._writer.write, (whole.steps, updates, collapsed.steps)))
+        return int(reduce(arithmetic.multiply, whole.constants).item()), self.circuit.size
+
+
+class _LoweredSolver(Solver):
+    """Runs a circuit that is already written."""
+
+    def __init__(self, lowered: LoweredPlan, plan: Plan, model: Model) -> None:
+        self._lowered = [lowered]
+        super().__init__(plan, model.structure, np.dtype(np.float64), model.device, model.budget)
+
+    def _lower(self, plan: Plan, structure: Structure) -> LoweredPlan:
+        return self._lowered.pop()
