@@ -118,8 +118,7 @@ def _fold(replicates: int, sums: Sums) -> Sums:
     scales = jnp.where(sums.peak > -np.inf, jnp.exp(sums.peak - peak), 0)
 
     def folded(array: Array) -> Array:
-        parts = jnp.split(array, array.shape[-1] // replicates, axis=-1)
-        return sum(parts[1:], start=parts[0]).sum(axis=0)
+        return array.reshape(*array.shape[:-1], -1, replicates).sum(axis=(0, -2))
 
     columns, weights = folded(sums.columns * scales[:, None]), folded(sums.weights * scales)
     return Sums(columns, weights, (sums.squares * scales**2).sum(), peak)
