@@ -15,7 +15,7 @@ from bnjax.formats.cases import CaseBatch, read_cases, stream_cases
 from bnjax.model.approximation import Diagnostics
 from bnjax.model.diagnoses import Conflict, Information, Why
 from bnjax.model.drawing import Picture
-from bnjax.model.evidence import Likelihood
+from bnjax.model.evidence import Batch, Case, Evidence, Likelihood
 from bnjax.model.explanation import Explanation
 from bnjax.model.factor import Factor
 from bnjax.model.markov import MarkovNetwork
@@ -31,11 +31,14 @@ __version__ = "0.3.0"
 
 __all__ = [
     "Assignment",
+    "Batch",
+    "Case",
     "CaseBatch",
     "Conflict",
     "Diagnostics",
     "Engine",
     "Error",
+    "Evidence",
     "Explanation",
     "Factor",
     "ImpossibleEvidence",
@@ -64,10 +67,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    # Engine brings in JAX, which clients and the command line's help can do without.
-    if name == "Engine":
-        from bnjax.queries.engine import Engine
+if not TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
 
-        return Engine
-    raise AttributeError(f"module 'bnjax' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        # Engine brings in JAX, which clients and the command line's help can do without.
+        if name == "Engine":
+            from bnjax.queries.engine import Engine
+
+            return Engine
+        raise AttributeError(f"module 'bnjax' has no attribute {name!r}")

@@ -3,7 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from bnjax.errors import ImpossibleEvidence, InvalidQuery, Unreliable
 from bnjax.model.approximation import PROBLEM_COLUMN, Diagnostics, Options, methods_used
@@ -11,6 +14,8 @@ from bnjax.model.cases import Cases
 from bnjax.model.domain import Domain, Names, OverDomain, is_unordered
 from bnjax.model.drawing import Scene
 from bnjax.model.evidence import (
+    Batch,
+    Case,
     Evidence,
     EvidenceEncoder,
     check_not_labelled,
@@ -104,6 +109,28 @@ class Answerer(OverDomain, ABC):
         question = ask(self.domain, Task.JOINT, variables, do, method, check, 1, seed, options)
         return _result(Joint, question, *self._arrays(question, evidence)).labelled(evidence)
 
+    @overload
+    def log_evidence(
+        self,
+        evidence: Batch,
+        *,
+        do: Interventions = None,
+        method: str = "exact",
+        seed: int = 0,
+        **options: Unpack[Options],
+    ) -> NDArray[np.float64]: ...
+
+    @overload
+    def log_evidence(
+        self,
+        evidence: Case | None = None,
+        *,
+        do: Interventions = None,
+        method: str = "exact",
+        seed: int = 0,
+        **options: Unpack[Options],
+    ) -> float: ...
+
     def log_evidence(
         self,
         evidence: Evidence = None,
@@ -112,7 +139,7 @@ class Answerer(OverDomain, ABC):
         method: str = "exact",
         seed: int = 0,
         **options: Unpack[Options],
-    ) -> Any:
+    ) -> float | NDArray[np.float64]:
         """Return ln P(evidence): a float, or (cases,) for a batch. It is -inf if impossible."""
         question = ask(self.domain, Task.MARGINALS, (), do, method, True, 1, seed, options)
         logs = self.answer(question, self.encoder.encode(evidence), first_row_of(evidence)).logs
@@ -215,7 +242,7 @@ class Answerer(OverDomain, ABC):
         return values[0], logs[0]
 
 
-def impossible(evidence: Evidence) -> ImpossibleEvidence:
+def impossible(evidence: Case | None) -> ImpossibleEvidence:
     """Return the error for one case that has probability 0."""
     findings = [
         f"{variable}={value}" if isinstance(value, str | int) else f"{variable}=..."

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from bnjax.model.cases import Cases
 from bnjax.model.diagnoses import Conflict, Information, Why, checked_costs
 from bnjax.model.domain import Names
 from bnjax.model.drawing import Picture, neighbourhood, picture_of
-from bnjax.model.evidence import Evidence, check_not_labelled, first_row_of, is_single
+from bnjax.model.evidence import Batch, Case, Evidence, check_not_labelled, first_row_of, is_single
+from bnjax.model.foreign_types import PandasSeries
 from bnjax.model.frames import is_pandas
 from bnjax.model.inquiries import (
     DEFAULT_CONFLICT_SAMPLES,
@@ -45,7 +46,7 @@ class Diagnoser(Answerer):
         evidence: Evidence = None,
         variables: Names | None = None,
         *,
-        costs: Mapping[str, float] | None = None,
+        costs: Mapping[str, float] | PandasSeries | None = None,
         do: Interventions = None,
     ) -> Information:
         """Return the mutual information between a target and each variable, given the evidence.
@@ -55,10 +56,7 @@ class Diagnoser(Answerer):
             costs: What observing each candidate costs, to rank by bits per unit of cost.
         """
         if costs is not None:
-            if is_pandas(costs, "Series") and len(set(costs.keys())) == len(costs):
-                costs = dict(costs.items())
-            if not isinstance(costs, Mapping) or not costs:
-                raise InvalidQuery(f"costs must map some variables to numbers, not {quote(costs)}")
+            costs = _cost_mapping(costs)
             # In the network's order, since a server gets the costs in none.
             priced = self.domain.select(set(costs)).variables
             variables = priced if variables is None else variables
@@ -110,7 +108,17 @@ class Diagnoser(Answerer):
         values, log = self._diagnosed(inquiry, cases, evidence)
         return Conflict(inquiry.variables, values, log, inquiry.question.method).labelled(evidence)
 
-    def contradiction(self, evidence: Evidence = None, *, do: Interventions = None) -> list[Any]:
+    @overload
+    def contradiction(self, evidence: Batch, *, do: Interventions = None) -> list[list[str]]: ...
+
+    @overload
+    def contradiction(
+        self, evidence: Case | None = None, *, do: Interventions = None
+    ) -> list[str]: ...
+
+    def contradiction(
+        self, evidence: Evidence = None, *, do: Interventions = None
+    ) -> list[str] | list[list[str]]:
         """Return the variables of some findings that are impossible together, with none to spare.
 
         The list is empty if the evidence is possible. A batch gives a list for each case.
@@ -145,6 +153,26 @@ class Diagnoser(Answerer):
         graph = directed(self.graph, "sensitivity")
         return Sensitivity(inquiry, values, log, graph).labelled(evidence)
 
+    @overload
+    def draw(
+        self,
+        evidence: Batch,
+        variables: Names | None = None,
+        *,
+        radius: int = 1,
+        do: Interventions = None,
+    ) -> list[Picture]: ...
+
+    @overload
+    def draw(
+        self,
+        evidence: Case | None = None,
+        variables: Names | None = None,
+        *,
+        radius: int = 1,
+        do: Interventions = None,
+    ) -> Picture: ...
+
     def draw(
         self,
         evidence: Evidence = None,
@@ -152,7 +180,7 @@ class Diagnoser(Answerer):
         *,
         radius: int = 1,
         do: Interventions = None,
-    ) -> Any:
+    ) -> Picture | list[Picture]:
         """Return a `Picture` of the posteriors and the findings. A batch gives a list of them.
 
         Args:
@@ -198,3 +226,11 @@ class Diagnoser(Answerer):
 
     def _chosen(self, array: NDArray[np.bool_], inquiry: Inquiry) -> NDArray[np.bool_]:
         return array[:, [self.domain.positions[name] for name in inquiry.variables.variables]]
+
+
+def _cost_mapping(costs: Any) -> Mapping[str, float]:
+    if is_pandas(costs, "Series") and costs.index.is_unique:
+        costs = dict(costs.items())
+    if not isinstance(costs, Mapping) or not costs:
+        raise InvalidQuery(f"costs must map some variables to numbers, not {quote(costs)}")
+    return costs

@@ -87,7 +87,7 @@ class _Ranked(Diagnosis):
         return frame if np.ndim(self._log) else frame.droplevel("case")
 
 
-class Information(ByVariable, _Ranked):
+class Information(ByVariable[Any], _Ranked):
     """What each variable would tell about the target: ``result["Test"]`` is in bits.
 
     `ranking` has the variables whose state is not known, by bits or else by bits per cost.
@@ -155,12 +155,12 @@ class Why(_Ranked):
         return self._values.T[0]
 
     @cached_property
-    def without(self) -> dict[str, Any]:
+    def without(self) -> dict[str, NDArray[np.float64]]:
         """For each variable, the target's posterior with that finding alone withdrawn."""
         return self._by_name(self.blocks[..., 1:, 1:])
 
     @cached_property
-    def change(self) -> dict[str, Any]:
+    def change(self) -> dict[str, NDArray[np.float64]]:
         """For each variable, what its finding adds to the posterior of each state."""
         return self._by_name(self._changes())
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from bnjax.errors import InvalidQuery
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED, Domain
+from bnjax.model.foreign_types import ArrowTable, JaxArray, PandasFrame
 from bnjax.model.frames import READ_AS_NULL, frame_states, is_frame, is_null, is_pandas, lost_state
 from bnjax.model.labels import has_labels, label_states, labels_in
 from bnjax.model.names import quote
 
-Case = Mapping[str, object]
-Evidence = Any  # A `Case`, a list of them, an integer array, a frame, or None.
 # For each variable, the rows with a set or a likelihood, and their weights end to end.
 _SoftFindings = dict[str, tuple[list[int], list[float]]]
 
@@ -74,6 +73,14 @@ class Encoded:
     suspected_labels: frozenset[str] = field(default=frozenset(), kw_only=True)
 
 
+# Checkers infer `object` for a dict of mixed findings, and pandas declares its keys `Hashable`.
+Case: TypeAlias = Mapping[Any, object]
+Batch: TypeAlias = (
+    Sequence[Case] | NDArray[np.integer] | JaxArray | PandasFrame | ArrowTable | Encoded
+)
+Evidence: TypeAlias = Case | Batch | None
+
+
 def first_row_of(evidence: Evidence) -> int:
     """Return the row at which evidence starts, which fixes its samples and is named by errors."""
     return evidence.first_row if isinstance(evidence, Encoded) else 0
@@ -114,7 +121,7 @@ def distinct(findings: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     return case
 
 
-def is_single(evidence: Evidence) -> bool:
+def is_single(evidence: Evidence) -> TypeGuard[Case | None]:
     """Return whether evidence is one case, and not a batch."""
     return evidence is None or isinstance(evidence, Mapping)
 

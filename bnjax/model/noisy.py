@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from numpy.typing import ArrayLike
+from bnjax.model.tables import Numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class NoisyOr:
             variable and for each parent.
     """
 
-    strengths: ArrayLike | Mapping[str, float]
+    strengths: Numbers
     leak: float = 0.0
     _: KW_ONLY
     present: str | Mapping[str, str]
@@ -36,7 +36,7 @@ class NoisyMax:
         order: The variable's states, from absent to the most severe.
     """
 
-    effects: Sequence[ArrayLike] | Mapping[str, ArrayLike]
-    leak: ArrayLike | None = None
+    effects: Sequence[Numbers] | Mapping[str, Numbers]
+    leak: Numbers | None = None
     _: KW_ONLY
     order: Sequence[str]

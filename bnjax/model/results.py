@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ from bnjax.model.tables import storable_shape
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_V = TypeVar("_V")
 
 _STATUSES = np.array(["ok", "impossible", "unreliable"], object)
 
@@ -146,7 +148,7 @@ class _Probabilities(Conditioned):
         return errors
 
 
-class ByVariable(Result, Mapping[str, Any]):
+class ByVariable(Result, Mapping[str, _V]):
     """A result with an entry for each variable."""
 
     def __eq__(self, other: object) -> bool:
@@ -171,7 +173,7 @@ class ByVariable(Result, Mapping[str, Any]):
             raise _NotInResult(f"{quote(variable)} is not in this result; {hint}")
 
 
-class Marginals(ByVariable, _Probabilities):
+class Marginals(ByVariable[NDArray[np.floating]], _Probabilities):
     """Each variable's posterior: ``result["Rain"]`` is an array (states,)."""
 
     scene = Scene()
@@ -227,16 +229,16 @@ class Joint(_Probabilities):
         return pd.DataFrame(np.atleast_2d(self._values), self._labels, columns)
 
 
-class _States(ByVariable):
+class _States(ByVariable[_V]):
     @property
     def indices(self) -> NDArray[np.signedinteger]:
         """State indices, with the variables on the last axis. An impossible case has -1."""
         return self._values
 
-    def __getitem__(self, variable: str) -> Any:
+    def __getitem__(self, variable: str) -> _V:
         self._check(variable)
         names = np.array([*self.domain.states[variable], None], object)
-        return names[self._values[..., self.domain.positions[variable]]]
+        return cast(_V, names[self._values[..., self.domain.positions[variable]]])
 
     def to_pandas(self) -> "pd.DataFrame":
         """Return a frame with a row for each assignment and a categorical column a variable."""
@@ -255,7 +257,7 @@ class _States(ByVariable):
         return pd.DataFrame(columns, index)
 
 
-class Assignment(_States):
+class Assignment(_States[Any]):
     """A most probable assignment: ``best["Rain"]`` is a state name, or None if there is none."""
 
     def _compared(self) -> dict[str, Any]:
@@ -267,7 +269,7 @@ class Assignment(_States):
         return np.where(self.impossible, math.nan, self._log) if np.ndim(self._log) else self._log
 
 
-class Samples(_States, Conditioned):
+class Samples(_States[NDArray[np.object_]], Conditioned):
     """Independent draws: ``samples["Rain"]`` is an array of state names (samples,)."""
 
 

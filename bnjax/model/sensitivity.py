@@ -42,7 +42,7 @@ class Entry(NamedTuple):
         return Entry(self.variable, self.state, dict(self.given), derivative)
 
 
-class Sensitivity(ByVariable, Diagnosis):
+class Sensitivity(ByVariable[NDArray[np.float64]], Diagnosis):
     """The derivatives of P(``target`` = ``state`` | evidence), each shaped like its table."""
 
     def __init__(

@@ -1,6 +1,7 @@
 """Checking and normalising conditional probability tables."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +17,8 @@ _ROUNDING = 1e-15
 _MOST_AXES = 64  # NumPy's limit.
 
 States = Mapping[str, Sequence[str]]
-Numbers = ArrayLike | Mapping[str, float]
+# `ArrayLike` alone refuses a list that has a row of integers beside a row of floats.
+Numbers = ArrayLike | Sequence[Any] | Mapping[str, float]
 
 
 def checked_table(values: Numbers, family: Sequence[str], domain: Domain) -> NDArray[np.float64]:
