@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from bnjax.approximate.general import general_program
 from bnjax.approximate.importance import Proposal
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.markov import MarkovRun, chains_for, markov_chains, possible_starts
@@ -34,18 +33,8 @@ def _attempt(
     request: Request, proposal: Proposal | None, is_thorough: bool
 ) -> tuple[Estimate, bool]:
     """Return an estimate, and whether any variable was left for a chain to update."""
-    model = request.model
-    if general := general_program(model, for_gibbs=not is_thorough):
-        program, entangled = general.for_cases(request.cases, request.room), []
-    else:
-        effort.prepare()
-        collapsed = collapse(model, model.posterior(request.findings, request.targets), is_thorough)
-        start, entangled = starting_steps(model, collapsed), collapsed.entangled
-        parts = start.steps, update_steps(collapsed.tables, model.structure.sizes), collapsed.rest
-        width = model.profile.gibbs_width if collapsed.tables else model.profile.independent_width
-        program = write_program(
-            model.layout, width, parts, collapsed.log_constant + start.log_constant
-        )
+    general = request.general_program(for_gibbs=not is_thorough)
+    program, entangled = (general, []) if general else _own_program(request, is_thorough)
     is_markov, is_impossible = bool(program.schedules[1].blocks), program.log_constants == -np.inf
     if request.draws:
         request.draws.clear()
@@ -65,6 +54,18 @@ def _attempt(
     problems = np.where(is_impossible, Problem.NO_WEIGHT, estimate.problems)
     estimate, rows = estimate._replace(problems=problems), (problems == 0).nonzero()[0]
     return cross_checked(request, estimate, rows, proposal) if request.check else estimate, True
+
+
+def _own_program(request: Request, is_thorough: bool) -> tuple[Program, list[int]]:
+    """Return one case's start, updates and rest, and the tied variables that are left in."""
+    effort.prepare()
+    model = request.model
+    collapsed = collapse(model, model.posterior(request.findings, request.targets), is_thorough)
+    start = starting_steps(model, collapsed)
+    parts = start.steps, update_steps(collapsed.tables, model.structure.sizes), collapsed.rest
+    width = model.profile.gibbs_width if collapsed.tables else model.profile.independent_width
+    log_constant = collapsed.log_constant + start.log_constant
+    return write_program(model.layout, width, parts, log_constant), collapsed.entangled
 
 
 def _independent(request: Request, program: Program) -> Estimate:

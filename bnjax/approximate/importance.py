@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from bnjax.approximate.buckets import Bucket, exact_buckets, split_buckets
-from bnjax.approximate.general import general_program
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.markov import States
 from bnjax.approximate.model import Model, Posterior
@@ -66,8 +65,8 @@ def importance(request: Request, proposal: Proposal | None = None) -> Estimate:
 def propose(request: Request) -> Proposal:
     """Return the best proposal found."""
     model = request.model
-    if general := general_program(model):
-        return Proposal(general.for_cases(request.cases, request.room))
+    if program := request.general_program():
+        return Proposal(program)
     effort.prepare()
     posterior = model.posterior(request.findings, request.targets)
     variables = frozenset().union(*posterior.scopes)

@@ -22,6 +22,7 @@ _MIN_SAMPLES = 1 << 12
 _HITS = 8
 _DISAGREEING_ERRORS = 5
 _ROUNDING = 1e-9
+_FLOAT32_ERROR = 2.5e-6  # Four of these are what a float32 engine promises.
 _MIN_SWEEPS = 400
 # A mode that cannot have this share of the likeliest state's probability needs no chain.
 _LOG_NEGLIGIBLE = np.log(1e-6)
@@ -64,13 +65,14 @@ def reference(
     """Return a sound answer for each case, or a problem. One that is sampled takes its budget."""
     answer = request.aside(request.settings).refused(Problem.NONE)
     if (exact := request.context.exact(request.cases)) is not None:
+        error, logs = _FLOAT32_ERROR * (exact.values.dtype == np.float32), exact.logs[:, 0]
         answer = answer._replace(
-            probabilities=exact.values,
-            errors=np.zeros(exact.values.shape),
-            log_evidence=exact.logs[:, 0],
-            log_evidence_errors=np.zeros(request.cases.size),
+            probabilities=exact.values.astype(np.float64),
+            errors=np.full(exact.values.shape, error),
+            log_evidence=logs,
+            log_evidence_errors=error * abs(np.nan_to_num(logs)),
         )
-        return answer.refusing(Problem.NO_WEIGHT, answer.log_evidence == -np.inf)
+        return answer.refusing(Problem.NO_WEIGHT, logs == -np.inf)
     model = request.model if proposal else request.context.model(is_heavy=False)
     for row, budget in enumerate(budgets):
         rows = np.array([row])

@@ -1,5 +1,6 @@
 """One question about a tile of cases, as each method is given it, and how long to sample for it."""
 
+import contextlib
 import math
 import threading
 import time
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from bnjax.approximate.chains import Chains, Launch, Launcher, Shape
 from bnjax.approximate.draws import Draws
 from bnjax.approximate.findings import Findings
+from bnjax.approximate.general import general_program
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.model import Model
 from bnjax.approximate.script import Program, Schedule, rounded_up
@@ -146,11 +148,22 @@ class Request:
         rounds: int | None = None,
         tallies: bool = True,
     ) -> Launcher:
-        """Return a launcher. Compiling it is not on the clock."""
+        """Return a launcher, compiled if need be."""
+        with self._off_the_clock():
+            return Launcher(chains, schedule, weighing, thin, rounds, tallies)
+
+    def general_program(self, for_gibbs: bool = False) -> Program | None:
+        """Return the model's general program with these cases' numbers, if it has one."""
+        with self._off_the_clock():
+            general = general_program(self.model, for_gibbs)
+            return general.for_cases(self.cases, self.room) if general else None
+
+    @contextlib.contextmanager
+    def _off_the_clock(self) -> Iterator[None]:
+        """Leave work that may compile out of the time budget."""
         before = time.perf_counter()
-        launcher = Launcher(chains, schedule, weighing, thin, rounds, tallies)
+        yield
         self.started += time.perf_counter() - before
-        return launcher
 
     def tally_of(self, launch: Launch, shape: Shape) -> Tally:
         """Return a launch's tally, with a joint's columns last, and hand on any draws."""

@@ -21,8 +21,6 @@ _MANY_DRAWS = 1024
 # Work, in the multiplications that a large exact batch makes in the same time.
 _WORK_A_DRAW = 30
 _WORK_A_SECOND = 2 * 10**9
-# A full search for a plan is not expected to better the quick estimate by this factor.
-_MAX_PLANNING_GAIN = 10**5
 # An approximation is checked against a plan of up to this cost, which takes seconds to build.
 _MAX_CHECKING_COST = 5 * 10**6
 
@@ -44,7 +42,7 @@ def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
     question, router = job.question, job.router
     exact = dataclasses.replace(job, question=_exact(question))
     seconds = (question.approximation or Approximation()).seconds
-    cases, limit = router.structure.settled(cases), router.setup.limits.operations
+    cases = router.structure.settled(cases)
     if router.general_cost(question.task, job.targets) <= (seconds or 1) * _WORK_A_SECOND:
         with contextlib.suppress(TooLarge):
             return _as_approximate(question, answer_by_method(exact, cases))
@@ -57,8 +55,8 @@ def _exact_or_approximate(job: Job, cases: Cases) -> Answer:
         return False
 
     for rows in by_pattern(cases):
-        cost = exact.cost(cases.take(rows))
-        is_tried = cost <= (seconds * _WORK_A_SECOND if seconds else limit * _MAX_PLANNING_GAIN)
+        # Only the planner can say what fits: its quick estimate can be 200,000 times too high.
+        is_tried = not seconds or exact.cost(cases.take(rows)) <= seconds * _WORK_A_SECOND
         if is_tried and answer_exactly(rows):
             continue
         answer.put(rows, _approximate(job, question, cases.take(rows), rows))

@@ -116,7 +116,7 @@ def test_loopy_refuses_evidence_that_is_impossible():
         engine.log_evidence({"D": "1"}, method="loopy")
 
 
-@pytest.mark.parametrize("limits", [{}, {"max_operations": 10}], ids=["exact", "sampled"])
+@pytest.mark.parametrize("limits", [{}, {"dtype": "float32"}, {"max_operations": 10}], ids=str)
 def test_loopy_states_a_bound_on_its_error(limits):
     network = bnlearn("alarm")
     cases = draw_cases(network, 20, 0)
