@@ -35,14 +35,14 @@ def _attempt(
     """Return an estimate, and whether any variable was left for a chain to update."""
     general = request.general_program(for_gibbs=not is_thorough)
     program, entangled = (general, []) if general else _own_program(request, is_thorough)
-    is_markov, is_impossible = bool(program.schedules[1].blocks), program.log_constants == -np.inf
+    is_markov = bool(program.schedules[1].blocks)
     if request.draws:
         request.draws.clear()
         request.draws.independent = not is_markov
-    if is_impossible.all():
+    if (program.log_constants == -np.inf).all():
         return request.refused(Problem.NO_WEIGHT), False
     if not is_markov:
-        return _independent(request, program), False
+        return request.without_impossible(program, _independent(request, program)), False
     count = chains_for(request.settings)
     chains = markov_chains(request, program, count, "gibbs")
     if general:
@@ -51,8 +51,8 @@ def _attempt(
     elif (states := possible_starts(request, chains, program.schedules[0])) is None:
         return request.refused(Problem.NO_WEIGHT), True
     estimate = request.run_until_done(MarkovRun(request, program, chains, states, entangled))
-    problems = np.where(is_impossible, Problem.NO_WEIGHT, estimate.problems)
-    estimate, rows = estimate._replace(problems=problems), (problems == 0).nonzero()[0]
+    estimate = request.without_impossible(program, estimate)
+    rows = np.flatnonzero(estimate.problems == 0)
     return cross_checked(request, estimate, rows, proposal) if request.check else estimate, True
 
 

@@ -57,6 +57,7 @@ def importance(request: Request, proposal: Proposal | None = None) -> Estimate:
     if request.draws:
         request.draws.independent = proposal.is_exact
     estimate = request.run_until_done(_run(request, proposal, "importance"))
+    estimate = request.without_impossible(proposal.program, estimate)
     for pilot in proposal.pilots:
         estimate = estimate.refusing(Problem.NOT_CONFIRMED, estimate.falls_short_of(pilot))
     return estimate.refusing(Problem.NOT_CONFIRMED, not (proposal.is_exact or proposal.search))

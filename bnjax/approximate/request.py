@@ -118,6 +118,12 @@ class Request:
             values, values, nothing, nothing, nothing, nothing, counts, counts + problem
         )
 
+    def without_impossible(self, program: Program, estimate: Estimate) -> Estimate:
+        """Blank the cases that a program has no state for, which ran only for their tile's sake."""
+        if not len(rows := np.flatnonzero(program.log_constants == -np.inf)):
+            return estimate
+        return estimate.replacing(rows, self.refused(Problem.NO_WEIGHT).take(rows))
+
     def chains(
         self,
         program: Program,

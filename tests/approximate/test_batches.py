@@ -30,6 +30,7 @@ def test_a_seed_fixes_an_answer_whatever_the_batch_or_the_cores(method, samples,
     network = bnlearn("child")
     engine, cases = bnjax.Engine(network, device="cpu"), mixed_cases(network, 0, 40)
     cases = [dict(list(case.items())[:3]) for case in cases]
+    cases[5] = {"Disease": "Fallot", "DuctFlow": "Rt_to_Lt"}  # Impossible.
     options = {"method": method, "samples": samples}
     together = engine.marginals(cases, seed=7, **options)
     assert together.ok.sum() > 10
