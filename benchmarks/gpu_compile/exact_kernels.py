@@ -1,5 +1,6 @@
 """The exact kernel: all marginals of the suite, and then each query and arithmetic on alarm."""
 
+import math
 from collections.abc import Iterator
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import bnjax
 from benchmarks.gpu_compile.target import Kernel
 from benchmarks.workloads import SUITE, network_path
+from bnjax.executor.blocks import useful_share
 from bnjax.executor.devices import GPU
 from bnjax.executor.differentiable import log_evidence_of
 from bnjax.executor.launcher import Mode, Signature
@@ -58,8 +60,10 @@ def _kernel(network: str, title: str, task: Task, mode: Mode, lanes: int) -> Ker
     program = assemble(lower(plan, structure.tables), plan.einsum, GPU.in_blocks)
     cases = Cases(np.zeros((1, structure.variables), np.int8))
     function, arguments = Signature.of(program, mode, cases, 1, lanes).functions(None)[-1]
-    slots = program.tables.code.size * 8 // 17
-    return Kernel(f"{network}, {title}", function, arguments, program.products / slots)
+    tables = program.tables
+    assert tables.blocks is not None
+    useful = useful_share(program.products, tables.instructions, math.prod(tables.blocks.shape))
+    return Kernel(f"{network}, {title}", function, arguments, useful)
 
 
 def _differentiable(network: str) -> Kernel:

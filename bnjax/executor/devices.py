@@ -21,7 +21,7 @@ class Profile:
     """How to use one kind of device.
 
     Attributes:
-        in_blocks: Whether an instruction is a block of sums or a single one.
+        in_blocks: Whether instructions run in blocks, or one at a time.
         lanes: The tile widths to choose from. Each is compiled when first used.
         narrow_tiles: How many tiles of one width take as long as one of the next.
         shared_lanes: The widths for heavy work that would otherwise leave threads idle.

@@ -18,6 +18,7 @@ from jax.custom_batching import custom_vmap
 
 from bnjax.executor import kernel
 from bnjax.executor.devices import Profile
+from bnjax.executor.interpreter import interpret
 from bnjax.executor.lowering import Lowering
 from bnjax.executor.program import FIRST_INPUT_ROW, Program, assemble
 from bnjax.executor.rows import read, write_from
@@ -66,7 +67,7 @@ class _Passes:
         )
         for row, part in ((FIRST_INPUT_ROW, slice(inputs)), (self.entry_row, slice(inputs, None))):
             workspace = write_from(workspace, np.uint32(row), tuple(n[part] for n in numbers))
-        workspace = kernel.interpret(workspace, tables, semiring, maximises=False)
+        workspace = interpret(workspace, tables, semiring, maximises=False)
         log = semiring.log(read(workspace, tables.root[None]))[0]
         # A leaf that is no weight at all must spoil the results, and not pass for a zero.
         spoilt = jnp.where(((leaves >= 0) & (leaves < np.inf)).all(axis=1), 0, np.nan)

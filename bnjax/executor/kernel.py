@@ -1,4 +1,4 @@
-"""The one JAX function that runs every exact query: an interpreter for `Program` tables.
+"""The one JAX function that runs every exact query: it loads cases, runs a program and reads it.
 
 The workspace has a row for each live value and a *lane* for each case of a tile, so every
 instruction is a vector operation over cases. Its compiled size does not depend on the network.
@@ -13,14 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bnjax.executor.circuit import MAX_TERMS, TERM_BITS
-from bnjax.executor.program import BLOCK_LINES, FIRST_INPUT_ROW, Ratios, Tables, Trace
+from bnjax.executor.interpreter import interpret
+from bnjax.executor.program import FIRST_INPUT_ROW, Ratios, Tables
 from bnjax.executor.ranks import rank_walks
-from bnjax.executor.rows import as_one_function, gather, kept_as_a_loop, read, write, write_from
+from bnjax.executor.rows import as_one_function, gather, read, write_from
 from bnjax.executor.semirings import Number, Semiring
 from bnjax.executor.tracing import trace_back
 
-_Machine = tuple[Number, jax.Array, jax.Array, Number]
 Outputs = tuple[jax.Array, jax.Array]
 
 
@@ -118,48 +117,8 @@ def _over_rows(
     XLA hands a CPU program to another thread unless it looks cheap, and it counts a loop's body
     only once. For a lone case that hand-over takes longer than the work, so the rows are looped.
     """
-    if workspace[0].shape[1] > 1 or tables.code.shape[1] > 1:
+    if workspace[0].shape[1] > 1 or tables.blocks:
         return function(*arrays)
     rows = jax.tree.map(lambda array: array[:, None], arrays)
     results = as_one_function(partial(lax.map, lambda row: function(*row)), rows)
     return jax.tree.map(lambda array: array[:, 0], results)
-
-
-def interpret(workspace: Number, tables: Tables, semiring: Semiring, maximises: bool) -> Number:
-    """Run a program on a workspace that holds its inputs and constants."""
-    block = tables.code.shape[1]
-
-    def execute(count: int, workspace: Number, line: jax.Array, rows: jax.Array) -> Number:
-        operands = lax.dynamic_slice_in_dim(tables.code, line + 1, 2 * count)
-        factors = [read(workspace, operands[i]) for i in range(2 * count)]
-        maximise = None
-        if maximises and isinstance(tables.outputs, Trace):
-            maximise = rows[:, None] >= tables.outputs.first_row
-        sums = semiring.sum_products(list(zip(factors[::2], factors[1::2], strict=True)), maximise)
-        return kept_as_a_loop(sums, count)
-
-    def step(_: jax.Array, machine: _Machine) -> _Machine:
-        # Results wait a turn before they are stored. A sum that was stored at once would be
-        # fused with the store, and LLVM would not vectorise it, for fear of overlap.
-        workspace, line, rows, results = machine
-        workspace = write(workspace, rows, kept_as_a_loop(results, 0) if block == 1 else results)
-        head = lax.dynamic_index_in_dim(tables.code, line, keepdims=False)
-        rows = head >> TERM_BITS
-        if block > 1:
-            return workspace, line + BLOCK_LINES, rows, execute(MAX_TERMS, workspace, line, rows)
-        kind = head[0] % MAX_TERMS
-        kinds = [partial(execute, count + 1) for count in range(MAX_TERMS)]
-        results = lax.switch(kind.astype(np.int32), kinds, workspace, line, rows)
-        return workspace, line + 2 * kind + 3, rows, results
-
-    def run(workspace: Number, instructions: jax.Array | np.uint32) -> Number:
-        # The first turn has nothing to store, so it copies some rows onto themselves.
-        rows = jnp.arange(block, dtype=np.uint32)
-        machine = workspace, jnp.uint32(0), rows, read(workspace, rows)
-        workspace, _, rows, results = lax.fori_loop(np.uint32(0), instructions, step, machine)
-        return write(workspace, rows, results)
-
-    if block > 1:
-        # With a bound known only at run time, a GPU would wait on the host at each turn.
-        return run(workspace, np.uint32(len(tables.code) // BLOCK_LINES))
-    return as_one_function(run, workspace, tables.instructions)

@@ -10,6 +10,7 @@ from jax.sharding import Sharding
 from numpy.typing import NDArray
 
 from bnjax.executor import kernel
+from bnjax.executor.circuit import MAX_TERMS
 from bnjax.executor.devices import compile_for, profile_of
 from bnjax.executor.memory import Lease
 from bnjax.executor.program import Program, Ratios, Tables
@@ -19,6 +20,8 @@ from bnjax.model.questions import Answer
 
 # Every executable is the same short loop whatever the network, so a count bounds their bytes.
 _MOST_EXECUTABLES = 64
+# One turn of a walk holds the row and the value of every factor of a sum.
+_TURN_BYTES = 2 * MAX_TERMS * (4 + 16)
 
 
 class Mode(NamedTuple):
@@ -68,14 +71,16 @@ class Signature:
     @property
     def bytes(self) -> int:
         """The memory that a launch takes: its workspace, temporaries, evidence and answers."""
-        block, outputs = self.tables.code.shape[1], self.tables.outputs
+        outputs, blocks = self.tables.outputs, self.tables.blocks
+        block = blocks.shape[1] if blocks else 1
         number = sum(np.dtype(part).itemsize for part in self.mode.semiring.parts)
         lane = (self.rows + 2 * block) * number
         walks = 0
         if not isinstance(outputs, Ratios):
             walks = 2 * len(outputs.queue) * (self.mode.ranks - 1)
-            if block > 1:  # All walks run at once.
-                walks = self.lanes * (walks + 16 * len(outputs.queue) * max(self.mode.draws, 1))
+            if blocks:  # All walks run at once.
+                walk = 16 * len(outputs.queue) + _TURN_BYTES * outputs.steps.shape[1]
+                walks = self.lanes * (walks + walk * max(self.mode.draws, 1))
         return int(self.lanes * (lane + 2 * self.tiles * self.case_bytes) + walks)
 
     def functions(self, sharding: Sharding | None) -> list[tuple[Any, tuple[Any, ...]]]:

@@ -6,15 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bnjax.executor.blocks import Blocks, blocks_of
 from bnjax.executor.circuit import MAX_TERMS, ONE, TERM_BITS
 from bnjax.executor.lowering import LoweredPlan
 from bnjax.executor.segments import Indices, places_in, starts_of
-from bnjax.executor.waves import Wave, assign_rows, give_own_rows, live_waves, merge_by_depth
+from bnjax.executor.segments import capacity as capacity
+from bnjax.executor.waves import (
+    Wave,
+    assign_rows,
+    depth_of,
+    give_own_rows,
+    live_waves,
+    merge_by_depth,
+)
 from bnjax.planner.einsum import Einsum
 
 FIRST_INPUT_ROW = ONE + 1
-BLOCK_LINES = 1 + 2 * MAX_TERMS
-_NARROWEST_BLOCK, _WIDEST_BLOCK = 32, 4096
+_MAX_STEP_WIDTH = 256
 
 
 class Ratios(NamedTuple):
@@ -33,20 +41,22 @@ class Trace(NamedTuple):
             after an entry of zeros for a walk that has ended.
         turns: The most traced rows that one assignment passes through.
         queue: Zeros, with room for those rows.
+        steps: For a GPU, which takes several turns at once, zeros (steps, turns in a step).
     """
 
     first_row: Any
     factors: Any
     turns: Any
     queue: Any
+    steps: Any
 
 
 class Tables(NamedTuple):
     """The arrays that the kernel takes. Their lengths are rounded up, so plans share kernels.
 
-    ``code`` has a column for each sum of a block. An instruction is a line that holds
-    ``row << TERM_BITS | terms - 1``, and then two lines of rows for each term. In a block,
-    every sum has `MAX_TERMS` terms and the count is left out.
+    ``code`` is one column. An instruction is a line that holds ``row << TERM_BITS | terms - 1``,
+    and then two lines of rows for each term. A CPU runs the first ``instructions`` of them in
+    turn, and a GPU runs all the ``blocks``.
     """
 
     code: Any
@@ -55,6 +65,7 @@ class Tables(NamedTuple):
     input_states: Any
     root: Any
     outputs: Ratios | Trace
+    blocks: Blocks | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +76,7 @@ class Program:
         initial: What each row of the workspace holds at the start.
         first_inputs: The first input of each variable that has any.
         columns: How many of the ratios are not padding.
-        forward_instructions: How many instructions it takes to reach the root.
+        forward_instructions: How many of a CPU's instructions it takes to reach the root.
         products: The multiplications made for one case.
     """
 
@@ -81,9 +92,8 @@ def assemble(lowered: LoweredPlan, einsum: Einsum, in_blocks: bool) -> Program:
     """Return the program of a lowered plan, using up its circuit.
 
     Args:
-        in_blocks: Whether an instruction is a block of sums, each padded to `MAX_TERMS` and
-            ordered by depth, for a device that runs a block at once. Otherwise it is one
-            sum, in the depth-first order that suits a cache.
+        in_blocks: Whether to order the sums by depth and group them, for a device that runs a
+            block at once. Otherwise they keep the depth-first order that suits a cache.
     """
     circuit, all_states = lowered.circuit, sum(einsum.sizes)
     results = np.concatenate([lowered.numerators, lowered.denominators, [lowered.root]])
@@ -104,7 +114,7 @@ def assemble(lowered: LoweredPlan, einsum: Einsum, in_blocks: bool) -> Program:
     outputs: Ratios | Trace
     if einsum.task.gives_states:
         used = give_own_rows(waves, rows, inputs + constants)
-        outputs = _trace(traced, rows, used, lowered.root)
+        outputs = _trace(traced, rows, used, lowered.root, in_blocks)
     else:
         used = assign_rows(waves, rows, inputs + constants, results)
         columns = _port_size(len(lowered.numerators), all_states)
@@ -113,21 +123,22 @@ def assemble(lowered: LoweredPlan, einsum: Einsum, in_blocks: bool) -> Program:
     initial = np.zeros(capacity(used, 1 << 10))
     initial[rows[:constants]] = lowered.constants
 
-    code, count = _block_code(waves, rows, len(initial)) if in_blocks else _serial_code(waves, rows)
+    blocks = blocks_of(waves) if in_blocks else None
+    code, count = _code(waves, rows)
     variables = _padded(lowered.input_variables, inputs)
     states = _padded(lowered.input_states, inputs)
     (firsts,) = (lowered.input_states == 0).nonzero()
     return Program(
-        Tables(code, np.uint32(count), variables, states, rows[lowered.root], outputs),
+        Tables(code, np.uint32(count), variables, states, rows[lowered.root], outputs, blocks),
         initial,
         dict(zip(lowered.input_variables[firsts].tolist(), firsts.tolist(), strict=True)),
         len(lowered.numerators),
-        count if in_blocks else forward,
+        forward,
         products,
     )
 
 
-def _trace(waves: list[Wave], rows: Indices, used: int, root: int) -> Trace:
+def _trace(waves: list[Wave], rows: Indices, used: int, root: int, in_blocks: bool) -> Trace:
     count = sum(len(wave.results) for wave in waves)
     first_row = used - count
     factors = np.zeros((capacity(count + 1, 1 << 8), 2, MAX_TERMS), np.uint32)
@@ -139,10 +150,20 @@ def _trace(waves: list[Wave], rows: Indices, used: int, root: int) -> Trace:
         below = turns[wave.left] + turns[wave.right]
         turns[wave.results] = np.maximum.reduceat(below, starts_of(wave.counts)) + 1
     queue = np.zeros(capacity(int(turns[root]) + 2, 16, steps=2), np.uint32)
-    return Trace(np.uint32(first_row), factors, np.uint32(turns[root]), queue)
+    steps = _steps(int(turns[root]), depth_of(root, waves, len(rows))) if in_blocks else None
+    return Trace(np.uint32(first_row), factors, np.uint32(turns[root]), queue, steps)
 
 
-def _serial_code(waves: list[Wave], rows: Indices) -> tuple[Indices, int]:
+def _steps(turns: int, depth: int) -> Indices:
+    """Return zeros (steps, width) for a walk that takes up to ``width`` waiting turns a step.
+
+    A step that is not full leaves no turn waiting, so it goes a level deeper.
+    """
+    width = min(capacity(-(-turns // max(depth, 1)), 1, steps=1), _MAX_STEP_WIDTH)
+    return np.zeros((capacity(depth + (turns - depth) // width, 4, steps=4), width), np.uint8)
+
+
+def _code(waves: list[Wave], rows: Indices) -> tuple[Indices, int]:
     instructions = sum(len(wave.results) for wave in waves)
     length = instructions + 2 * sum(len(wave.left) for wave in waves)
     code = np.zeros(capacity(length, 1 << 13), np.uint32)
@@ -156,30 +177,6 @@ def _serial_code(waves: list[Wave], rows: Indices) -> tuple[Indices, int]:
         words[lefts] = rows[wave.left]
         words[1:][lefts] = rows[wave.right]
     return code[:, None], instructions
-
-
-def _block_code(waves: list[Wave], rows: Indices, nowhere: int) -> tuple[Indices, int]:
-    """Padding terms multiply zero by zero, and padding sums go to rows from ``nowhere`` on."""
-    widths = np.array([len(wave.results) for wave in waves] or [1])
-    block = min(max(1 << int(widths.mean()).bit_length() >> 1, _NARROWEST_BLOCK), _WIDEST_BLOCK)
-    blocks = -(-widths // block)
-    code = np.zeros((capacity(int(blocks.sum()), 16, steps=4), BLOCK_LINES, block), np.uint32)
-    code[:, 0] = (nowhere + np.arange(block)) << TERM_BITS
-    for wave, first in zip(waves, starts_of(blocks), strict=False):
-        instruction, column = np.divmod(first * block + np.arange(len(wave.results)), block)
-        code[instruction, 0, column] = rows[wave.results] << TERM_BITS
-        instruction, column = instruction.repeat(wave.counts), column.repeat(wave.counts)
-        lines = 1 + 2 * places_in(wave.counts)
-        code[instruction, lines, column] = rows[wave.left]
-        code[instruction, lines + 1, column] = rows[wave.right]
-    return code.reshape(-1, block), len(code)
-
-
-def capacity(needed: int, least: int, steps: int = 1) -> int:
-    """Round up to one of ``steps`` sizes an octave, or of four where waste would matter."""
-    steps = 4 if needed > 1 << 16 else steps
-    grain = max((1 << needed.bit_length()) // (2 * steps), 1)
-    return max(-(-needed // grain) * grain, least)
 
 
 def _port_size(needed: int, usual: int) -> int:

@@ -21,6 +21,8 @@ from bnjax.executor.tracing import choose_term, over_walks, walk_back
 
 # A set of terms is a byte, with a bit for each.
 _BITS = (1 << np.arange(MAX_TERMS)).astype(np.uint8)
+# Of one turn: the term taken, as a set; the next best term; and the loss in taking that.
+_Note = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class _Sidetrack(NamedTuple):
@@ -51,17 +53,18 @@ def rank_walks(
     def walk(lane: jax.Array, closed: jax.Array) -> tuple[jax.Array, tuple[jax.Array, _Sidetrack]]:
         """Return the best open walk's assignment, its terms and its best open sidetrack."""
 
-        def choose(
-            turn: jax.Array, left: Number, right: Number, notes: tuple[jax.Array, _Sidetrack]
-        ) -> tuple[jax.Array, tuple[jax.Array, _Sidetrack]]:
+        def choose(turn: jax.Array, left: Number, right: Number) -> tuple[jax.Array, _Note]:
             term, log = _best_open(semiring, left, right, closed[turn])
             other, lesser = _best_open(semiring, left, right, closed[turn] | _bit(term))
-            found = _Sidetrack(jnp.where(lesser > -np.inf, lesser - log, lesser), turn, other)
-            terms, best = notes
-            best = jax.tree.map(lambda a, b: jnp.where(found.loss > best.loss, a, b), found, best)
-            return term, (terms.at[turn].set(_bit(term)), best)
+            loss = jnp.where(lesser > -np.inf, lesser - log, lesser)
+            return term, (_bit(term), other.astype(np.uint8), loss)
 
-        return walk_back(workspace, tables, states, lane, choose, (jnp.zeros_like(closed), none))
+        blank = jnp.zeros_like(closed), jnp.zeros_like(closed), jnp.full(turns, -np.inf)
+        assignment, (terms, others, losses) = walk_back(
+            workspace, tables, states, lane, choose, blank
+        )
+        turn = jnp.argmax(losses).astype(np.uint32)
+        return assignment, (terms, _Sidetrack(losses[turn], turn, others[turn].astype(np.uint32)))
 
     def rank_lane(lane: jax.Array) -> tuple[jax.Array, jax.Array]:
         def branch(rank: jax.Array, ranking: _Ranking) -> _Ranking:
@@ -109,7 +112,7 @@ def _best_open(
     left = tuple(jnp.where(closed & _BITS, *pair) for pair in zip(zero, left, strict=True))
     term = choose_term(semiring.shares(left, right), None)
     own_left, own_right = (tuple(part[term] for part in side) for side in (left, right))
-    return term, semiring.log(semiring.sum_products([(own_left, own_right)], None))
+    return term, semiring.log(semiring.total([semiring.product(own_left, own_right)], None))
 
 
 def _bit(term: jax.Array) -> jax.Array:

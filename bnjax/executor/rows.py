@@ -55,16 +55,6 @@ def read(workspace: Number, rows: jax.Array) -> Number:
     return tuple(gather(part, rows) for part in workspace)
 
 
-def write(workspace: Number, rows: jax.Array, values: Number) -> Number:
-    """Overwrite distinct rows. Among several, those past the end are dropped."""
-    if len(rows) == 1:
-        return write_from(workspace, rows[0], values)
-    return tuple(
-        part.at[rows].set(value, mode="drop", unique_indices=True)
-        for part, value in zip(workspace, values, strict=True)
-    )
-
-
 def write_from(workspace: Number, first: jax.Array | np.uint32, values: Number) -> Number:
     """Overwrite consecutive rows."""
     return tuple(

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 
 import jax
 
-from bnjax.executor.devices import profile_of
+from bnjax.executor.devices import Profile
 from bnjax.executor.host import usable_cores
 from bnjax.executor.launcher import Launcher, Mode, Signature
 from bnjax.executor.memory import MemoryBudget
@@ -36,7 +36,9 @@ _VECTOR_LANES = 32
 class Runner:
     """A program loaded on a device. Safe to share between threads."""
 
-    def __init__(self, program: Program, device: jax.Device, budget: MemoryBudget) -> None:
+    def __init__(
+        self, program: Program, device: jax.Device, profile: Profile, budget: MemoryBudget
+    ) -> None:
         tables, outputs = program.tables, program.tables.outputs
         self.bytes: int = program.initial.nbytes + sum(t.nbytes for t in jax.tree.leaves(tables))
         self.columns = program.columns
@@ -44,7 +46,7 @@ class Runner:
         self._pass_work = program.products + _COLUMN_WORK * (program.columns + 1)
         self._walk_work = _TURN_WORK * int(outputs.turns) if isinstance(outputs, Trace) else 0
         self._device = device
-        self._profile = profile_of(device)
+        self._profile = profile
         self._budget = budget
         self._spares = [d for d in budget.devices if d != device and d.platform == device.platform]
         self._key = object()  # Of its copies in the budget, which must not keep it alive.
@@ -98,7 +100,7 @@ class Runner:
         """Return the program on another device, where it is kept while the budget has room."""
         copy: Runner | None = self._budget.get((self._key, device))
         if copy is None:
-            copy = Runner(self._program, device, self._budget)
+            copy = Runner(self._program, device, self._profile, self._budget)
             self._budget.put((self._key, device), copy, self.bytes)
         return copy
 

@@ -52,3 +52,10 @@ def stable_order(keys: Indices) -> Indices:
     packed.sort()
     packed &= 0xFFFFFFFF
     return packed
+
+
+def capacity(needed: int, least: int, steps: int = 1) -> int:
+    """Round up to one of ``steps`` sizes an octave, or of four where waste would matter."""
+    steps = 4 if needed > 1 << 16 else steps
+    grain = max((1 << needed.bit_length()) // (2 * steps), 1)
+    return max(-(-needed // grain) * grain, least)

@@ -27,8 +27,11 @@ class Semiring(Protocol):
     def encode(self, probabilities: NDArray[np.float64]) -> tuple[NDArray[Any], ...]:
         """Convert constants. This is done on the host, where denormals are not flushed."""
 
-    def sum_products(self, pairs: Sequence[tuple[Number, Number]], maximise: Flag) -> Number:
-        """Return the sum of each pair's product or, where ``maximise`` holds, the largest."""
+    def product(self, left: Number, right: Number) -> Number:
+        """Return a product, as a term for `total`."""
+
+    def total(self, terms: Sequence[Number], maximise: Flag) -> Number:
+        """Return the sum of some terms or, where ``maximise`` holds, the largest."""
 
     def shares(self, left: Number, right: Number) -> jax.Array:
         """Return floats in proportion to the products of two vectors."""
@@ -54,8 +57,11 @@ class Plain:
         with np.errstate(under="ignore"):
             return (probabilities.astype(self.dtype),)
 
-    def sum_products(self, pairs: Sequence[tuple[Number, Number]], maximise: Flag) -> Number:
-        return (_combine([a * b for (a,), (b,) in pairs], maximise),)
+    def product(self, left: Number, right: Number) -> Number:
+        return (left[0] * right[0],)
+
+    def total(self, terms: Sequence[Number], maximise: Flag) -> Number:
+        return (_combine([term for (term,) in terms], maximise),)
 
     def shares(self, left: Number, right: Number) -> jax.Array:
         return left[0] * right[0]
@@ -86,10 +92,12 @@ class Extended:
         exponents = np.where(mantissas > 0, exponents.astype(self.parts[1]), self.zero_exponent)
         return mantissas.astype(self.parts[0], copy=False), exponents
 
-    def sum_products(self, pairs: Sequence[tuple[Number, Number]], maximise: Flag) -> Number:
-        products = [(a[0] * b[0], a[1] + b[1]) for a, b in pairs]
-        largest = reduce(jnp.maximum, [exponent for _, exponent in products])
-        total = _combine([m * self._power_of_two(e - largest) for m, e in products], maximise)
+    def product(self, left: Number, right: Number) -> Number:
+        return left[0] * right[0], left[1] + right[1]
+
+    def total(self, terms: Sequence[Number], maximise: Flag) -> Number:
+        largest = reduce(jnp.maximum, [exponent for _, exponent in terms])
+        total = _combine([m * self._power_of_two(e - largest) for m, e in terms], maximise)
         layout = np.finfo(self.parts[0])
         shift = (lax.bitcast_convert_type(total, self.parts[1]) >> layout.nmant) + layout.minexp
         exponent = jnp.where(total > 0, largest + shift, self.zero_exponent)

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.executor.cutset import combine_slices
-from bnjax.executor.devices import profile_of
+from bnjax.executor.devices import Profile, profile_of
 from bnjax.executor.launcher import Mode
 from bnjax.executor.lowering import LoweredPlan, lower
 from bnjax.executor.memory import MemoryBudget
-from bnjax.executor.program import assemble, capacity
+from bnjax.executor.program import assemble
 from bnjax.executor.runner import Columns, Runner
-from bnjax.executor.segments import Indices, ranges, starts_of
+from bnjax.executor.segments import Indices, capacity, ranges, starts_of
 from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64, Semiring
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Task
@@ -57,8 +57,9 @@ class Solver:
         budget: MemoryBudget,
     ) -> None:
         self._einsum = einsum = plan.einsum
-        program = assemble(self._lower(plan, structure), einsum, profile_of(device).in_blocks)
-        self._runner = Runner(program, device, budget)
+        profile = self._profile(device)
+        program = assemble(self._lower(plan, structure), einsum, profile.in_blocks)
+        self._runner = Runner(program, device, profile, budget)
         self.bytes = self._runner.bytes
         self.operations = plan.operations
         self.products = plan.slices * program.products
@@ -99,6 +100,10 @@ class Solver:
         """Return how many cases fit the scratch memory, as a power of two to fill whole tiles."""
         fitting = self._scratch_bytes // (cases.case_bytes + 8 * (columns + 1))
         return 1 << max(fitting.bit_length() - 1, 0)
+
+    def _profile(self, device: jax.Device) -> Profile:
+        """Return the tile sizes and threads to use, which a subclass may choose for itself."""
+        return profile_of(device)
 
     def _lower(self, plan: Plan, structure: Structure) -> LoweredPlan:
         return lower(plan, structure.tables)

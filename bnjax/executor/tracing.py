@@ -6,7 +6,8 @@ probable one, and taking terms in proportion to their values gives an exact samp
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,16 @@ from bnjax.executor.rows import as_one_function
 from bnjax.executor.semirings import Number, Semiring
 
 _T = TypeVar("_T")
-_Walk = tuple[jax.Array, jax.Array, jax.Array, jax.Array, _T]
+_Turn = Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]]
+
+
+class _Walk(NamedTuple):
+    """A walk so far. The queue holds the traced rows that it has reached, up to ``tail``."""
+
+    assignment: jax.Array
+    queue: jax.Array
+    tail: jax.Array
+    notes: Any
 
 
 def trace_back(
@@ -38,7 +48,7 @@ def trace_back(
         lane, draw = number // repeats, number % repeats
         chances = None if seeds is None else _chances(seeds[lane], draw, turns)
 
-        def choose(turn: jax.Array, left: Number, right: Number, _: None) -> tuple[jax.Array, None]:
+        def choose(turn: jax.Array, left: Number, right: Number) -> tuple[jax.Array, None]:
             chance = None if chances is None else chances[turn]
             return choose_term(semiring.shares(left, right), chance), None
 
@@ -49,7 +59,7 @@ def trace_back(
 
 def over_walks(walk: Callable[[jax.Array], _T], count: int, tables: Tables) -> _T:
     """Apply a function to each number below ``count``: in turn on a CPU, at once on a GPU."""
-    if tables.code.shape[1] > 1:
+    if tables.blocks:
         return jax.vmap(walk)(jnp.arange(count, dtype=np.uint32))
     return as_one_function(lambda: cast(_T, lax.map(walk, jnp.arange(count, dtype=np.uint32))))
 
@@ -59,48 +69,86 @@ def walk_back(
     tables: Tables,
     states: jax.Array,
     lane: jax.Array,
-    choose: Callable[[jax.Array, Number, Number, _T], tuple[jax.Array, _T]],
+    choose: Callable[[jax.Array, Number, Number], tuple[jax.Array, _T]],
     notes: _T,
 ) -> tuple[jax.Array, _T]:
     """Return the assignment that one walk reaches, and the notes that it kept.
 
     Args:
-        choose: Given the turn's number, the factors of each term and the notes so far, returns
-            the term to take and the new notes.
+        choose: Given the turn's number and the factors of each term, returns the term to take
+            and a note.
+        notes: Arrays with a place for each turn's note.
     """
     assert isinstance(tables.outputs, Trace)
     trace = tables.outputs
 
-    def turn(head: jax.Array, walk: _Walk[_T]) -> _Walk[_T]:
-        assignment, queue, tail, reached, notes = walk
-        for row in reached:
-            assignment = _assign(assignment, row, tables)
-            is_traced = row >= trace.first_row
-            entry = jnp.where(is_traced, row - trace.first_row + 1, 0)
-            queue = lax.dynamic_update_index_in_dim(queue, entry, tail, 0)
-            tail += is_traced.astype(np.uint32)
-        factors = trace.factors[queue[head]]
+    def take_turn(number: jax.Array, entry: jax.Array) -> tuple[jax.Array, _T]:
+        factors = trace.factors[entry]
         values = [part.at[factors, lane].get(mode="promise_in_bounds") for part in workspace]
-        left, right = zip(*values, strict=True)
-        term, notes = choose(head, left, right, notes)
-        return assignment, queue, tail, factors[:, term], notes
+        term, note = choose(number, *zip(*values, strict=True))
+        return factors[:, term], note
 
-    # As in the interpreter, a GPU needs a bound that is known beforehand.
-    turns = trace.turns + 1 if tables.code.shape[1] == 1 else np.uint32(len(trace.queue) - 1)
     # The last place takes the writes of the rows that are not inputs.
     assignment = jnp.concatenate([jnp.maximum(states[lane], 0), states[0, :1]])
-    start = assignment, trace.queue, jnp.uint32(0), jnp.stack([tables.root, jnp.uint32(0)]), notes
-    assignment, *_, notes = lax.fori_loop(np.uint32(0), turns, turn, start)
-    return assignment[:-1], notes
+    start = _Walk(assignment, trace.queue, jnp.uint32(0), notes)
+    walk = _walk_in_steps if tables.blocks else _walk_in_turns
+    end = walk(tables, trace, take_turn, start, jnp.stack([tables.root, jnp.uint32(0)]))
+    return end.assignment[:-1], end.notes
 
 
-def _assign(assignment: jax.Array, row: jax.Array, tables: Tables) -> jax.Array:
-    """Record the state that a row is the input of, if it is one."""
+def _walk_in_turns(
+    tables: Tables, trace: Trace, take_turn: _Turn, start: _Walk, first_rows: jax.Array
+) -> _Walk:
+    """Take one turn at a time, for as long as the walk needs."""
+    put = partial(lax.dynamic_update_index_in_dim, axis=0)
+
+    def turn(head: jax.Array, state: tuple[_Walk, jax.Array]) -> tuple[_Walk, jax.Array]:
+        (assignment, queue, tail, notes), reached = state
+        for row in reached:
+            variable, own_state = _input_at(row, tables, assignment)
+            assignment = put(assignment, own_state, variable)
+            is_traced = row >= trace.first_row
+            queue = put(queue, jnp.where(is_traced, row - trace.first_row + 1, 0), tail)
+            tail += is_traced.astype(np.uint32)
+        reached, note = take_turn(head, queue[head])
+        notes = jax.tree.map(partial(put, index=head), notes, note)
+        return _Walk(assignment, queue, tail, notes), reached
+
+    return lax.fori_loop(np.uint32(0), trace.turns + 1, turn, (start, first_rows))[0]
+
+
+def _walk_in_steps(
+    tables: Tables, trace: Trace, take_turn: _Turn, start: _Walk, first_rows: jax.Array
+) -> _Walk:
+    """Take the same turns in the same order, but several at once and in a fixed number of steps."""
+    steps, width = trace.steps.shape
+
+    def reach(walk: _Walk, rows: jax.Array) -> _Walk:
+        variables, states = _input_at(rows, tables, walk.assignment)
+        is_traced = rows >= trace.first_row
+        ends = walk.tail + is_traced.cumsum(dtype=np.uint32)
+        places = jnp.where(is_traced, ends - 1, len(walk.queue))
+        queue = walk.queue.at[places].set(rows - trace.first_row + 1, mode="drop")
+        return _Walk(walk.assignment.at[variables].set(states), queue, ends[-1], walk.notes)
+
+    def step(_: jax.Array, state: tuple[_Walk, jax.Array]) -> tuple[_Walk, jax.Array]:
+        walk, head = state
+        # Past its tail the queue holds zeros, and a turn on those reaches nothing.
+        turns = head + jnp.arange(width, dtype=np.uint32)
+        reached, new = jax.vmap(take_turn)(turns, walk.queue.at[turns].get(fill_value=0))
+        notes = jax.tree.map(lambda old, own: old.at[turns].set(own, mode="drop"), walk.notes, new)
+        head = jnp.minimum(head + width, walk.tail)
+        return reach(walk._replace(notes=notes), reached.ravel()), head
+
+    return lax.fori_loop(0, steps, step, (reach(start, first_rows), jnp.uint32(0)))[0]
+
+
+def _input_at(row: jax.Array, tables: Tables, assignment: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return the variable and state whose input a row is, or else the assignment's last place."""
     inputs = len(tables.input_variables)
     port = jnp.minimum(row - FIRST_INPUT_ROW, inputs)  # Lower rows wrap round to large numbers.
     variable = jnp.where(port < inputs, tables.input_variables[port], len(assignment) - 1)
-    state = tables.input_states[port].astype(assignment.dtype)
-    return lax.dynamic_update_index_in_dim(assignment, state, variable, 0)
+    return variable, tables.input_states[port].astype(assignment.dtype)
 
 
 def choose_term(shares: jax.Array, chance: jax.Array | None) -> jax.Array:

@@ -47,8 +47,7 @@ def merge_by_depth(waves: list[Wave], size: int) -> list[Wave]:
     depths = np.zeros(size, np.int32)
     pieces: dict[int, list[Wave]] = {}
     for wave in waves:
-        deepest = np.maximum(depths[wave.left], depths[wave.right])
-        depths[wave.results] = own = np.maximum.reduceat(deepest, starts_of(wave.counts)) + 1
+        depths[wave.results] = own = _depths_of(wave, depths)
         if own.min() == own.max():
             pieces.setdefault(int(own[0]), []).append(wave)
             continue
@@ -56,6 +55,19 @@ def merge_by_depth(waves: list[Wave], size: int) -> list[Wave]:
         for sums in np.split(order, runs(own[order])[0][1:]):
             pieces.setdefault(int(own[sums[0]]), []).append(wave.select(sums))
     return [Wave(*map(np.concatenate, zip(*pieces.pop(d), strict=True))) for d in sorted(pieces)]
+
+
+def depth_of(value: int, waves: list[Wave], size: int) -> int:
+    """Return the length of the longest chain of the waves' sums that ends in a value."""
+    depths = np.zeros(size, np.int32)
+    for wave in waves:
+        depths[wave.results] = _depths_of(wave, depths)
+    return int(depths[value])
+
+
+def _depths_of(wave: Wave, depths: Indices) -> Indices:
+    deepest = np.maximum(depths[wave.left], depths[wave.right])
+    return np.maximum.reduceat(deepest, starts_of(wave.counts)) + 1
 
 
 def give_own_rows(waves: list[Wave], rows: Indices, reserved: int) -> int:
