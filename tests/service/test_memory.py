@@ -10,10 +10,11 @@ import pytest
 from grpc import StatusCode
 
 import bnjax
+from bnjax.model import effort
 from bnjax_service.codec.statuses import ServerError
 from bnjax_service.server import downloads, memory, models, reading
 from bnjax_service.v1 import inference_pb2 as pb
-from tests.service.harness import PATIENCE, Harness, named, pushback, until
+from tests.service.harness import PATIENCE, Harness, HeldEngine, named, pushback, until
 from tests.service.test_reloading import COIN, coin, digest, heads_of, listed, swap
 
 MB = 10**6
@@ -46,8 +47,9 @@ def file(tmp_path):
 
 
 @pytest.fixture
-def server(engines, gauge, file):
+def server(request, engines, gauge, file):
     settings = {"memory": 1000 * MB, "models": (file.parent,), "reload_seconds": 0.02}
+    settings |= getattr(request, "param", {})
     with Harness({"asia": engines["asia"]}, settings, gauge) as server:
         yield server
 
@@ -117,6 +119,7 @@ def test_an_idle_old_version_gives_up_its_plans_and_still_answers(start, file, m
     assert heads_of(next(replies).answer) == 0.5
 
 
+@pytest.mark.parametrize("server", [{"max_request_bytes": MB}], indirect=True)
 def test_only_streams_on_old_versions_end_when_memory_is_short(server, gauge, file):
     _, old = open_stream(server, COIN)
     swap(server, file, coin(0.25))
@@ -192,19 +195,45 @@ def assert_stalled(replies):
     assert pushback(replies) > 0
 
 
-def test_a_stream_that_is_not_read_ends_but_an_idle_one_does_not(start, engines, monkeypatch):
-    monkeypatch.setattr(downloads, "_MAX_UNREAD_STREAMS", 1)
+def test_a_stream_that_is_not_read_ends_but_an_idle_one_does_not(start, engines):
     server = start({"asia": engines["asia"]}, stall_seconds=0.2)
     _, idle = open_stream(server, PRIOR)
     replies = server.stub.QueryStream(iter([UNREAD] * 3), timeout=PATIENCE)
     until(lambda: server.metric("calls_total", status="RESOURCE_EXHAUSTED"))
     assert server.metric("queued_bytes") == 0
     assert idle.is_active()
-    assert "too many unread streams" in open_stream(server)[1].details()
     assert_stalled(replies)
-    small = pb.QueryStreamRequest(query=PRIOR)
-    until(lambda: server.stub.QueryStream(iter([])).code() == StatusCode.OK)
-    assert len(list(server.stub.QueryStream(iter([small])))) == 1
+
+
+def test_a_connection_that_leaves_replies_unread_is_closed_when_others_lack_memory(start, engines):
+    server = start({"asia": engines["asia"]}, stall_seconds=0.2, max_queued_bytes=90 * MB)
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(server.at.address, options) as channel:
+        call = channel.unary_stream("/bnjax_service.v1.InferenceService/Query")
+        unread = call(UNREAD.query.SerializeToString(), timeout=PATIENCE)
+        until(lambda: server.metric("calls_total", status="OK"))
+        _, idle = open_stream(server, PRIOR)
+        assert pushback(server.stub.Query.future(LARGE)) > 0
+        until(lambda: server.stub.Query.future(LARGE).code() == StatusCode.OK)
+        assert unread.code() == StatusCode.UNAVAILABLE
+        assert idle.is_active()
+
+
+def test_plans_that_would_not_fit_together_are_built_in_turn(gauge, monkeypatch):
+    def noted(quota, size):
+        outcomes.append(try_building(quota, size))
+        return outcomes[-1]
+
+    engine, outcomes = HeldEngine(bnjax.example("asia")), []
+    try_building = memory.MemoryQuota.try_building
+    monkeypatch.setattr(memory.MemoryQuota, "try_building", noted)
+    monkeypatch.setattr(models.ServedModel, "warm", lambda m: setattr(m, "warm_bytes", 300 * MB))
+    with Harness({"asia": engine}, {"memory": 1000 * MB}, gauge) as server:
+        with engine.holding(announce=effort.prepare):
+            futures = [server.occupy(engine, PRIOR), server.stub.Query.future(PRIOR)]
+            until(lambda: False in outcomes)
+            assert engine.held == 1
+        assert all(future.result().results for future in futures)
 
 
 def test_an_unread_stream_yields_its_memory_to_a_call_that_lacks_it(start, engines, monkeypatch):

@@ -1,13 +1,13 @@
-"""Writing the answers of streams, and ending those that are not read."""
+"""Writing the answers of streams, and taking back the memory of answers that are not read."""
 
 import asyncio
-import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from bnjax_service.codec.statuses import Overloaded
 from bnjax_service.server.calls import Context
+from bnjax_service.server.connections import disconnect
 from bnjax_service.server.memory import MemoryQuota
 from bnjax_service.server.settings import Settings
 
@@ -16,8 +16,10 @@ _CHECK_SECONDS = 0.1
 _MAX_LAG, _MIN_BYTES_A_SECOND = 2, 1 << 20
 # How long after a refusal others still count as lacking memory.
 _SHORTAGE_SECONDS = 2
-# gRPC keeps the last piece of an ended stream until the caller reads it, cancels or disconnects.
-_MAX_UNREAD_STREAMS = 32
+# The share of the calls' memory that one connection may leave unread while others lack it.
+_UNREAD_SHARE = 1 / 32
+# What gRPC keeps of a stream that was ended: two copies of a piece.
+STALLED_BYTES = 2 << 20
 
 
 class Stalled(Overloaded):
@@ -32,7 +34,9 @@ class Downloads:
         self._loop = asyncio.get_running_loop()
         # When each write began, and how far behind its reader was by then.
         self._writes: dict[asyncio.Timeout, tuple[float, float]] = {}
-        self._unread: Counter[str] = Counter()
+        # The connection and size of what each finished call has yet to deliver, and since when.
+        self._unread: dict[object, tuple[str, int, float]] = {}
+        self._max_unread = settings.max_queued_bytes * _UNREAD_SHARE
         self._is_watching = False
 
     async def write(self, context: Context, messages: Iterable[bytes], lag: float) -> float:
@@ -51,20 +55,11 @@ class Downloads:
             lag = max(lag + time.monotonic() - began - len(message) / _MIN_BYTES_A_SECOND, 0)
         return lag
 
-    def check_reader(self, context: Context) -> None:
-        """Raise `Overloaded` for a connection that has left too many ended streams unread."""
-        if self._unread and self._unread[context.peer()] >= _MAX_UNREAD_STREAMS:
-            raise Overloaded("this connection has too many unread streams; read or cancel them")
-
-    @contextlib.contextmanager
-    def unread(self, context: Context) -> Iterator[None]:
-        """Count a stalled stream against its connection for the length of a block."""
-        connection = Counter([context.peer()])
-        self._unread += connection
-        try:
-            yield
-        finally:
-            self._unread -= connection
+    def await_delivery(self, context: Context, size: int) -> None:
+        """Count the bytes of a finished call against its connection, until they are read."""
+        self._unread[key := object()] = (context.peer(), size, time.monotonic())
+        context.add_done_callback(lambda _: self._unread.pop(key, None))  # type: ignore[arg-type]
+        self._watch()
 
     def _watch(self) -> None:
         if not self._is_watching:
@@ -78,5 +73,16 @@ class Downloads:
             if 0 < self._stall_seconds < now - began or (is_short and now - began + lag > _MAX_LAG):
                 del self._writes[timeout]
                 timeout.reschedule(self._loop.time())
-        if self._writes:
+        if is_short and self._stall_seconds:
+            self._disconnect_hoarders(now - self._stall_seconds)
+        if self._writes or self._unread:
             self._watch()
+
+    def _disconnect_hoarders(self, before: float) -> None:
+        """Close connections with much unread, since gRPC keeps it until the caller goes."""
+        sizes: Counter[str] = Counter()
+        for peer, size, since in self._unread.values():
+            sizes[peer] += size * (since < before)
+        for peer in (peer for peer, size in sizes.items() if size > self._max_unread):
+            self._unread = {key: own for key, own in self._unread.items() if own[0] != peer}
+            self._loop.run_in_executor(None, disconnect, peer)

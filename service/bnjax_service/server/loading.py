@@ -18,12 +18,11 @@ from bnjax_service.server.files import Stamp
 from bnjax_service.server.heap import trim_heap
 from bnjax_service.server.memory import MemoryQuota
 from bnjax_service.server.metrics import Metrics
-from bnjax_service.server.models import Catalog, Entry, ServedModel
+from bnjax_service.server.models import BUILDING_COPIES, Catalog, Entry, ServedModel
 from bnjax_service.server.settings import Settings
 
-# At their peaks, reading takes about this many times a file's size, and warming this many times
-# what it keeps.
-_READING_COPIES, _WARMING_COPIES = 12, 1.5
+# At its peak, reading takes about this many times a file's size.
+_READING_COPIES = 12
 
 
 class Loader:
@@ -126,7 +125,7 @@ class Loader:
     def _warming_bytes(self, old: ServedModel | None) -> int:
         """Guess from the old version. A new model may take all of the plans' share."""
         plans = old.warm_bytes if old else self._settings.memory // 4
-        return int(_WARMING_COPIES * plans)
+        return int(BUILDING_COPIES * plans)
 
     def _read(self, name: str, stamp: Stamp, content: bytes) -> ServedModel:
         settings = self._settings

@@ -55,7 +55,7 @@ class MemoryQuota:
         self.total = settings.memory if measure else 1 << 62
         # The rest is for small calls, and for what nothing announces, such as compiling.
         self._ceiling = self.total - self.total // 8
-        self._unallocated = self._base = self._loads = 0
+        self._unallocated = self._base = self._loads = self._builds = 0
         self._admitting_load = threading.Lock()
 
     def measure(self) -> int:
@@ -150,6 +150,21 @@ class MemoryQuota:
                 if self.resident + reading > self._ceiling:
                     raise Overloaded("there is not enough free memory to read it; see --memory")
             yield
+
+    def try_building(self, size: int) -> bool:
+        """Reserve memory for a plan, unless it has to wait for others that are being built."""
+        self.measure()
+        with self.lock:
+            if may_start := not self._builds or self.room() >= size:
+                self._builds += 1
+                self._unallocated += size
+        return may_start
+
+    def end_building(self, size: int) -> None:
+        """Give back what `try_building` reserved."""
+        with self.lock:
+            self._builds -= 1
+            self._unallocated -= size
 
     def _plan_growth(self, plans: int) -> int:
         """Return what to leave for plans and their buffers, which grow without asking."""

@@ -24,6 +24,8 @@ from bnjax_service.server.settings import Settings
 
 _WARM_BATCHES = (1, 64)
 _IDLE_SECONDS = 1
+# At its peak, building plans takes about this many times what they keep.
+BUILDING_COPIES = 1.5
 
 
 class ServedModel:

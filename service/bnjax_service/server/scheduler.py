@@ -176,8 +176,11 @@ class Scheduler:
 
     def _metered(self, lane: Lane, jobs: Sequence[Job], function: Callable[[], _T]) -> _T:
         turn = Turn(lane, jobs, self._settings.max_seconds, self._quota, self._start_thread)
-        with effort.metered(turn):
-            return function()
+        try:
+            with effort.metered(turn):
+                return function()
+        finally:
+            turn.end_building()
 
     def _divert(self, lane: Lane, jobs: Sequence[Job], error: Exception) -> None:
         """Deal with jobs that were stopped. Only one that is alone can fail."""

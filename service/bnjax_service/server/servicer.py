@@ -6,7 +6,6 @@ is the same on the wire, since gRPC would receive all of a unary request before 
 """
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,7 +20,7 @@ from bnjax_service.codec.statuses import Overloaded, ServerError, status_of
 from bnjax_service.server import logs
 from bnjax_service.server.batching import Share
 from bnjax_service.server.calls import Call, Context
-from bnjax_service.server.downloads import Downloads, Stalled
+from bnjax_service.server.downloads import STALLED_BYTES, Downloads, Stalled
 from bnjax_service.server.memory import SMALL_BYTES, MemoryQuota
 from bnjax_service.server.methods import SERVICE_NAME, UNARY, Handler
 from bnjax_service.server.metrics import Metrics
@@ -87,7 +86,7 @@ class Servicer:
 
         async def handle(_: object, context: Context) -> bytes | None:
             call, began = Call(self._catalog, self._quota), time.perf_counter()
-            status, refusal, is_stalled = "OK", None, False
+            status, refusal = "OK", None
             try:
                 if not self.is_open:
                     raise ServerError("the models are still loading", grpc.StatusCode.UNAVAILABLE)
@@ -100,19 +99,20 @@ class Servicer:
                 raise asyncio.CancelledError from None
             except Exception as error:
                 code, details, trailers = status_of(error)
-                is_stalled = isinstance(error, Stalled)
+                if isinstance(error, Stalled):
+                    self._downloads.await_delivery(context, STALLED_BYTES)
                 if (status := code.name) == "INTERNAL":
                     logs.fault(error)
             finally:
                 if call.held < SMALL_BYTES or status != "OK":
                     call.release()
                 else:  # A slow reader keeps its reply in memory.
+                    self._downloads.await_delivery(context, call.held)
                     context.add_done_callback(lambda _: call.release())  # type: ignore[arg-type]
                 self._record(method, call.model_name, status, time.perf_counter() - began)
             if refusal:
                 await refusal.finish()
-            with self._downloads.unread(context) if is_stalled else contextlib.nullcontext():
-                return await context.abort(code, details, trailers)
+            return await context.abort(code, details, trailers)
 
         return handle
 
@@ -138,7 +138,6 @@ class Servicer:
         return self._scheduler.run(start, _REQUEST_BYTE_WORK * len(data))
 
     async def _query_stream(self, call: Call, context: Context) -> None:
-        self._downloads.check_reader(context)
         earlier, is_first = 0, True
         # gRPC's own iterator would keep the last request while it waits for the next.
         while (data := await self._uploads.read(call, context, is_first)) is not None:

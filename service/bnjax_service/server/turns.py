@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 
 from bnjax_service.server.lanes import Job, Lane
 from bnjax_service.server.memory import MemoryQuota, overloaded
+from bnjax_service.server.models import BUILDING_COPIES
 
 # Each announced run has Python around it that takes about as long as this many multiplications.
 _RUN_WORK = 10**5
 # How long work of no set length runs before others get their turn.
 _SLICE_SECONDS = 0.1
+_BUILD_POLL_SECONDS = 0.05
+_MIN_BUILD_BYTES = 8 << 20
 
 
 class Unwanted(Exception):
@@ -52,11 +55,13 @@ class Turn:
     ) -> None:
         self._lane, self._jobs, self._most_seconds = lane, jobs, most_seconds
         self._quota, self._start_thread = quota, start_thread
-        self._spent, self._has_paused = 0, False
+        self._spent, self._building, self._has_paused = 0, 0, False
         self._began = self._slice_began = time.perf_counter()
 
     def spend(self, products: int) -> None:
         """Raise if the work that comes next should not run here, and let others have a turn."""
+        if products:
+            self.end_building()
         self._spent += products and products + _RUN_WORK
         if self._spent > (budget := self._lane.kind.budget):
             raise Heavy(self._spent)
@@ -71,9 +76,32 @@ class Turn:
         if self._quota.is_past_margin():
             raise overloaded()
         self._check()
+        if not self._building and (size := self._plan_bytes()) >= _MIN_BUILD_BYTES:
+            while not self._quota.try_building(size):
+                time.sleep(_BUILD_POLL_SECONDS)
+                self._check()
+            self._building = size
+
+    def end_building(self) -> None:
+        """Give back the memory that `prepare` reserved."""
+        if self._building:
+            self._quota.end_building(self._building)
+            self._building = 0
+
+    def _plan_bytes(self) -> int:
+        """Guess what building a plan takes, from those that the model was warmed with."""
+        if (share := self._jobs[0].share) is None:
+            return 0
+        model, question = share.model, share.form.question
+        if question.approximation is None:
+            return int(BUILDING_COPIES * model.warm_bytes)
+        # Samplers prepare on every call, and only "auto" may have plans to build again.
+        missing = model.warm_bytes - model.engine.memory_used if question.method == "auto" else 0
+        return int(BUILDING_COPIES * missing)
 
     def _give_way(self) -> None:
         lane, job, paused_at = self._lane, self._jobs[0], time.perf_counter()
+        self.end_building()
         if lane.is_wanted(job):
             self._check()
             # A job that has had only one slice loses little, and leaves room for short ones.

@@ -144,11 +144,11 @@ class Uploads:
         while not self._is_closed and self._is_reading.wait():
             time.sleep(_CHECK_SECONDS)
             self._is_reading.clear()
-            if is_growing := (resident := self._quota.measure()) > lowest + _MIN_GROWTH:
-                self._refuse(self._excess())
-            lowest = resident if is_growing else min(resident, lowest)
             if reads := list(self._reads):
                 self._is_reading.set()
+                if is_growing := (resident := self._quota.measure()) > lowest + _MIN_GROWTH:
+                    self._refuse(self._excess())
+                lowest = resident if is_growing else min(resident, lowest)
                 self._check_waits(reads)
 
     def _check_waits(self, reads: list[_Read]) -> None:
