@@ -27,10 +27,19 @@ def server(start, engine):
     return start({"asia": engine}, threads=2, max_samples=10**12)
 
 
+def _without_counts_of_refused(reply):
+    """A lone case that no state fits is refused before sampling, and in a batch only after."""
+    for result in reply.results:
+        if result.status == pb.STATUS_UNRELIABLE:
+            for field in ("samples", "effective_samples", "r_hat"):
+                result.diagnostics.ClearField(field)
+    return str(reply)
+
+
 def assert_batched_as_alone(server, engine, requests):
-    alone = [str(server.stub.Query(request)) for request in requests]
+    alone = [_without_counts_of_refused(server.stub.Query(request)) for request in requests]
     futures = together(server, engine, requests)
-    assert [str(future.result()) for future in futures] == alone
+    assert [_without_counts_of_refused(future.result()) for future in futures] == alone
     assert max(engine.batches) == sum(len(request.cases) for request in requests)
 
 
