@@ -50,8 +50,10 @@ check-install:
 # The networks come from the pgmpy wheel, but neither it nor any other peer is imported.
 check-device: $(VENV)/.extra-device
 	$(BIN)/pip install --quiet --no-deps pgmpy==1.1.2
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest tests/executor tests/queries tests/approximate
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(BIN)/pytest \
+		tests/executor tests/queries tests/diagnosis tests/approximate
 	$(BIN)/python -m benchmarks --no-peers --part marginals --part queries --part samplers $(ARGS)
+	$(BIN)/python -m benchmarks.devices
 
 # Needs Linux, but no GPU.
 check-gpu-compile: $(GPU_VENV)/.cuda
