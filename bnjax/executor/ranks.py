@@ -21,8 +21,6 @@ from bnjax.executor.tracing import choose_term, over_walks, walk_back
 
 # A set of terms is a byte, with a bit for each.
 _BITS = (1 << np.arange(MAX_TERMS)).astype(np.uint8)
-# Of one turn: the term taken, as a set; the next best term; and the loss in taking that.
-_Note = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class _Sidetrack(NamedTuple):
@@ -31,6 +29,10 @@ class _Sidetrack(NamedTuple):
     loss: jax.Array
     turn: jax.Array
     term: jax.Array
+
+
+# The term that each turn took, as a set, and the best sidetrack.
+_Notes = tuple[jax.Array, _Sidetrack]
 
 
 class _Ranking(NamedTuple):
@@ -50,21 +52,17 @@ def rank_walks(
     turns = len(tables.outputs.queue)
     none = _Sidetrack(jnp.float64(-np.inf), jnp.uint32(0), jnp.uint32(0))
 
-    def walk(lane: jax.Array, closed: jax.Array) -> tuple[jax.Array, tuple[jax.Array, _Sidetrack]]:
+    def walk(lane: jax.Array, closed: jax.Array) -> tuple[jax.Array, _Notes]:
         """Return the best open walk's assignment, its terms and its best open sidetrack."""
 
-        def choose(turn: jax.Array, left: Number, right: Number) -> tuple[jax.Array, _Note]:
+        def choose(turn: jax.Array, left: Number, right: Number) -> tuple[jax.Array, _Notes]:
             term, log = _best_open(semiring, left, right, closed[turn])
             other, lesser = _best_open(semiring, left, right, closed[turn] | _bit(term))
-            loss = jnp.where(lesser > -np.inf, lesser - log, lesser)
-            return term, (_bit(term), other.astype(np.uint8), loss)
+            found = _Sidetrack(jnp.where(lesser > -np.inf, lesser - log, lesser), turn, other)
+            return term, (_bit(term), found)
 
-        blank = jnp.zeros_like(closed), jnp.zeros_like(closed), jnp.full(turns, -np.inf)
-        assignment, (terms, others, losses) = walk_back(
-            workspace, tables, states, lane, choose, blank
-        )
-        turn = jnp.argmax(losses).astype(np.uint32)
-        return assignment, (terms, _Sidetrack(losses[turn], turn, others[turn].astype(np.uint32)))
+        notes = jnp.zeros_like(closed), none
+        return walk_back(workspace, tables, states, lane, choose, notes, _keep)
 
     def rank_lane(lane: jax.Array) -> tuple[jax.Array, jax.Array]:
         def branch(rank: jax.Array, ranking: _Ranking) -> _Ranking:
@@ -102,6 +100,15 @@ def rank_walks(
 
     assignments, logs = over_walks(rank_lane, len(states), tables)
     return assignments.reshape(len(states), -1).T, logs.T
+
+
+def _keep(notes: _Notes, new: _Notes) -> _Notes:
+    """Add the notes of one turn, or of several. Of equal sidetracks the earliest is kept."""
+    (terms, best), (taken, found) = notes, new
+    terms = terms.at[found.turn].set(taken)
+    if found.loss.ndim:
+        found = _Sidetrack(*(field[jnp.argmax(found.loss)] for field in found))
+    return terms, jax.tree.map(lambda a, b: jnp.where(found.loss > best.loss, a, b), found, best)
 
 
 def _best_open(

@@ -21,6 +21,7 @@ from bnjax.executor.semirings import Number, Semiring
 
 _T = TypeVar("_T")
 _Turn = Callable[[jax.Array, jax.Array], tuple[jax.Array, Any]]
+_Keep = Callable[[Any, Any], Any]
 
 
 class _Walk(NamedTuple):
@@ -52,7 +53,7 @@ def trace_back(
             chance = None if chances is None else chances[turn]
             return choose_term(semiring.shares(left, right), chance), None
 
-        return walk_back(workspace, tables, states, lane, choose, None)[0]
+        return walk_back(workspace, tables, states, lane, choose, None, lambda *_: None)[0]
 
     return jnp.reshape(over_walks(walk, len(states) * repeats, tables), (len(states), -1)).T
 
@@ -71,13 +72,14 @@ def walk_back(
     lane: jax.Array,
     choose: Callable[[jax.Array, Number, Number], tuple[jax.Array, _T]],
     notes: _T,
+    keep: Callable[[_T, _T], _T],
 ) -> tuple[jax.Array, _T]:
     """Return the assignment that one walk reaches, and the notes that it kept.
 
     Args:
         choose: Given the turn's number and the factors of each term, returns the term to take
             and a note.
-        notes: Arrays with a place for each turn's note.
+        keep: Adds to the notes so far the note of one turn, or the stacked notes of several.
     """
     assert isinstance(tables.outputs, Trace)
     trace = tables.outputs
@@ -92,12 +94,12 @@ def walk_back(
     assignment = jnp.concatenate([jnp.maximum(states[lane], 0), states[0, :1]])
     start = _Walk(assignment, trace.queue, jnp.uint32(0), notes)
     walk = _walk_in_steps if tables.blocks else _walk_in_turns
-    end = walk(tables, trace, take_turn, start, jnp.stack([tables.root, jnp.uint32(0)]))
+    end = walk(tables, trace, take_turn, keep, start, jnp.stack([tables.root, jnp.uint32(0)]))
     return end.assignment[:-1], end.notes
 
 
 def _walk_in_turns(
-    tables: Tables, trace: Trace, take_turn: _Turn, start: _Walk, first_rows: jax.Array
+    tables: Tables, trace: Trace, take_turn: _Turn, keep: _Keep, start: _Walk, first_rows: jax.Array
 ) -> _Walk:
     """Take one turn at a time, for as long as the walk needs."""
     put = partial(lax.dynamic_update_index_in_dim, axis=0)
@@ -111,14 +113,13 @@ def _walk_in_turns(
             queue = put(queue, jnp.where(is_traced, row - trace.first_row + 1, 0), tail)
             tail += is_traced.astype(np.uint32)
         reached, note = take_turn(head, queue[head])
-        notes = jax.tree.map(partial(put, index=head), notes, note)
-        return _Walk(assignment, queue, tail, notes), reached
+        return _Walk(assignment, queue, tail, keep(notes, note)), reached
 
     return lax.fori_loop(np.uint32(0), trace.turns + 1, turn, (start, first_rows))[0]
 
 
 def _walk_in_steps(
-    tables: Tables, trace: Trace, take_turn: _Turn, start: _Walk, first_rows: jax.Array
+    tables: Tables, trace: Trace, take_turn: _Turn, keep: _Keep, start: _Walk, first_rows: jax.Array
 ) -> _Walk:
     """Take the same turns in the same order, but several at once and in a fixed number of steps."""
     steps, width = trace.steps.shape
@@ -136,9 +137,8 @@ def _walk_in_steps(
         # Past its tail the queue holds zeros, and a turn on those reaches nothing.
         turns = head + jnp.arange(width, dtype=np.uint32)
         reached, new = jax.vmap(take_turn)(turns, walk.queue.at[turns].get(fill_value=0))
-        notes = jax.tree.map(lambda old, own: old.at[turns].set(own, mode="drop"), walk.notes, new)
         head = jnp.minimum(head + width, walk.tail)
-        return reach(walk._replace(notes=notes), reached.ravel()), head
+        return reach(walk._replace(notes=keep(walk.notes, new)), reached.ravel()), head
 
     return lax.fori_loop(0, steps, step, (reach(start, first_rows), jnp.uint32(0)))[0]
 
