@@ -102,7 +102,9 @@ async def idle_streams(callers: Callers) -> str:
         streams.append(stream := callers.stream())
         await stream.ask(data)
         await callers.replace_file()
-    return f"{sum(stream.replies.is_active() for stream in streams)} streams still open"
+    if not all(stream.replies.is_active() for stream in streams):
+        raise Failure("an idle stream was ended, though there was room for it")
+    return "every stream is still open"
 
 
 async def uploads(callers: Callers) -> str:

@@ -39,6 +39,7 @@ class MemoryQuota:
     Attributes:
         total: The most bytes that may be resident.
         held: The bytes that calls have reserved.
+        for_models: Those reserved for loading models and building plans.
         resident: The latest measurement.
         refused_at: When work last found no room, by `time.monotonic`.
         is_load_blocked: Whether a model waits for memory that only old versions could give.
@@ -47,7 +48,7 @@ class MemoryQuota:
     def __init__(
         self, settings: Settings, catalog: Catalog, measure: Callable[[], int] | None = None
     ) -> None:
-        self.held = self.resident = 0
+        self.held = self.for_models = self.resident = 0
         self.refused_at = self._trimmed_at = -float("inf")
         self.is_load_blocked = False
         self.lock = threading.Lock()
@@ -66,7 +67,7 @@ class MemoryQuota:
 
     def room(self) -> int:
         """Return the bytes that are neither resident nor reserved, below the margin."""
-        return self._ceiling - self.resident - self._unallocated
+        return self._ceiling - self.resident - self._unallocated - self.for_models
 
     def start(self) -> None:
         """Note what the server takes with no calls, or raise if that is too much already."""
@@ -157,14 +158,14 @@ class MemoryQuota:
         with self.lock:
             if may_start := not self._builds or self.room() >= size:
                 self._builds += 1
-                self._unallocated += size
+                self.for_models += size
         return may_start
 
     def end_building(self, size: int) -> None:
         """Give back what `try_building` reserved."""
         with self.lock:
             self._builds -= 1
-            self._unallocated -= size
+            self.for_models -= size
 
     def _plan_growth(self, plans: int) -> int:
         """Return what to leave for plans and their buffers, which grow without asking."""
@@ -173,7 +174,7 @@ class MemoryQuota:
     def _count_load(self, loads: int, size: int) -> None:
         with self.lock:
             self._loads += loads
-            self._unallocated += size
+            self.for_models += size
 
     def _has_room(self, size: int) -> bool:
         self.measure()

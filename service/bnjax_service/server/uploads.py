@@ -67,15 +67,16 @@ class _Inflow:
     """Tells whether much is arriving on the network interfaces of the pod or host."""
 
     def __init__(self) -> None:
-        self._bytes, self._sampled_at, self._is_busy = 0, 0.0, True
+        self._bytes, self._sampled_at = 0, 0.0
+        self._is_busy: bool | None = None
 
-    def is_busy(self) -> bool:
+    def is_busy(self) -> bool | None:
+        """Return None until there are two recent samples."""
         if (seconds := time.monotonic() - self._sampled_at) > _RATE_SECONDS:
             with contextlib.suppress(OSError):
                 interfaces = psutil.net_io_counters(pernic=True).values()
                 before, self._bytes = self._bytes, sum(one.bytes_recv for one in interfaces)
-                # A sample from long ago says nothing about now.
-                self._is_busy = seconds > 1 or self._bytes - before > _BUSY_RATE * seconds
+                self._is_busy = None if seconds > 1 else self._bytes - before > _BUSY_RATE * seconds
             self._sampled_at += seconds
         return self._is_busy
 
@@ -153,7 +154,8 @@ class Uploads:
 
     def _check_waits(self, reads: list[_Read]) -> None:
         if self._waiting:
-            since = time.monotonic() - (_PLACE_SECONDS if self._inflow.is_busy() else _RATE_SECONDS)
+            is_quiet = self._inflow.is_busy() is False
+            since = time.monotonic() - (_RATE_SECONDS if is_quiet else _PLACE_SECONDS)
             with contextlib.suppress(RuntimeError):  # The loop has ended.
                 self._loop.call_soon_threadsafe(self._vacate, [r for r in reads if r.began < since])
         if self._quota.is_past_margin() or self._quota.is_load_blocked:
@@ -165,14 +167,14 @@ class Uploads:
         """Return the reads to refuse, so that there is room for the next message to complete."""
         quota, handover = self._quota, _HANDOVER_COPIES * self._largest
         slow = [read for read in list(self._reads) if read.is_slow]
-        if not slow or quota.room() >= self._largest + handover:
+        if not slow or (room := quota.room()) >= self._largest + handover:
             return []
-        if quota.resident + handover > quota.total - quota.total // 32:
-            return slow
         # A stream that awaits a later query is most likely idle, and a model may be what grows.
-        if not self._inflow.is_busy():
+        is_flooded = self._inflow.is_busy() and room + quota.for_models < self._largest + handover
+        if not (is_flooded or quota.is_past_margin()):
             slow = [read for read in slow if read.is_first]
-        return slow[1:]
+        has_room_for_one = quota.resident + handover < quota.total - quota.total // 32
+        return slow[1:] if has_room_for_one else slow
 
     def _refuse(self, reads: Iterable[_Read]) -> None:
         # Cancelling a read instead would leak a message that gRPC completes meanwhile.
