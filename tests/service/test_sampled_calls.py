@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 
 import bnjax
-from bnjax.model import effort
 from bnjax_service.server import lanes, turns
 from bnjax_service.v1 import inference_pb2 as pb
 from tests.networks import grid
@@ -27,19 +26,10 @@ def server(start, engine):
     return start({"asia": engine}, threads=2, max_samples=10**12)
 
 
-def _without_counts_of_refused(reply):
-    """A lone case that no state fits is refused before sampling, and in a batch only after."""
-    for result in reply.results:
-        if result.status == pb.STATUS_UNRELIABLE:
-            for field in ("samples", "effective_samples", "r_hat"):
-                result.diagnostics.ClearField(field)
-    return str(reply)
-
-
 def assert_batched_as_alone(server, engine, requests):
-    alone = [_without_counts_of_refused(server.stub.Query(request)) for request in requests]
+    alone = [str(server.stub.Query(request)) for request in requests]
     futures = together(server, engine, requests)
-    assert [_without_counts_of_refused(future.result()) for future in futures] == alone
+    assert [str(future.result()) for future in futures] == alone
     assert max(engine.batches) == sum(len(request.cases) for request in requests)
 
 
@@ -72,15 +62,12 @@ def test_auto_shares_a_batch_where_it_samples(start, engine):
     sampled = HeldEngine(grid(4), max_operations=1)
     server = start({"asia": engine, "grid": sampled}, threads=2)
     ask = partial(named, "grid", method="auto", variables=["G3_3"], samples=2000)
-    requests = [ask([{f"G{row}_1": "1"}]) for row in range(4)]
+    requests = [ask([{"G1_1": first, "G2_0": second}]) for first in "01" for second in "01"]
     alone = [str(server.stub.Query(request)) for request in requests]
     assert not any('method: "exact"' in reply for reply in alone)
-    with sampled.holding(lambda question, _: question.seed > 0, effort.prepare):
-        others = [server.occupy(sampled, ask([{}], seed=seed)) for seed in (1, 2)]
-        futures = server.queue(requests, "cold")
-    assert [str(future.result()) for future in futures] == alone
-    assert all(future.result().results for future in others)
-    assert 4 in sampled.batches
+    sampled.batches.clear()
+    assert [str(future.result()) for future in together(server, engine, requests)] == alone
+    assert sampled.batches == [4]
 
 
 @pytest.mark.parametrize(
