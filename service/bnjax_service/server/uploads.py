@@ -97,7 +97,7 @@ class Uploads:
 
     async def read(self, call: Call, context: Context, is_first: bool = True) -> bytes | None:
         """Return a call's next message, or None after its last. Raises `Refused`."""
-        read = _Read(call, context, is_first, time.monotonic())
+        read, alarm = _Read(call, context, is_first, time.monotonic()), None
         try:
             if is_first and self._has_place():
                 self._placed.add(read)
@@ -105,13 +105,15 @@ class Uploads:
                 self._waiting[read] = self._loop.create_future()
                 await self._waiting[read]
             self._reads[read] = None
-            if not self._is_reading.is_set():
-                self._is_reading.set()
+            # Most reads are over before this, and so cost no switch of threads.
+            alarm = self._loop.call_later(_CHECK_SECONDS, self._is_reading.set)
             data = await context.read()
         except (asyncio.CancelledError, grpc.aio.BaseError):
             if read.refusal is None:
                 raise
         finally:
+            if alarm:
+                alarm.cancel()
             with self._lock:
                 self._reads.pop(read, None)
             self._waiting.pop(read, None)
