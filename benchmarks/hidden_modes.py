@@ -63,6 +63,21 @@ def balanced_pairs(
     return pairs(parts, states, 1 / (1 + math.exp(-log_odds)), alarms, failed_states)
 
 
+def with_decoys(problem: Problem, count: int) -> Problem:
+    """Return `pairs` with more states, which explain the alarms best but are too rare to matter."""
+    network = problem.network
+    states, tables = dict(network.states), {v: np.asarray(t) for v, t in network.tables.items()}
+    for name, parents in network.parents.items():
+        own = tables[name]
+        if parents:
+            tables[name] = np.tile([0.05, 0.95], (*[len(own) + count] * 2, 1))
+            tables[name][count:, count:] = own
+        else:
+            states[name] = (*(f"decoy {k}" for k in range(count)), *states[name])
+            tables[name] = np.append([1e-20] * count, own)
+    return problem._replace(network=Network(states, network.parents, tables))
+
+
 def behind_gates(problem: Problem) -> Problem:
     """Return the same posterior, with each alarm seen through an unobserved copy of it."""
     network, evidence = problem.network, problem.evidence
@@ -76,13 +91,16 @@ def behind_gates(problem: Problem) -> Problem:
 
 
 def side_by_side(first: Problem, second: Problem) -> Problem:
-    """Return two problems as one network, asking about the first."""
-    a, b = first.network, second.network
+    """Return two problems as one network, asking about the first. An idle alarm joins them."""
+    a, b, ends = first.network, second.network, [first.variable, second.variable]
+    shape = len(a.states[ends[0]]), len(b.states[ends[1]]), 2
     network = Network(
-        {**a.states, **b.states}, {**a.parents, **b.parents}, {**a.tables, **b.tables}
+        {**a.states, **b.states, "link": ("off", "on")},
+        {**a.parents, **b.parents, "link": ends},
+        {**a.tables, **b.tables, "link": np.full(shape, 0.5)},
     )
-    log_evidence = first.log_evidence + second.log_evidence
-    evidence = first.evidence | second.evidence
+    log_evidence = first.log_evidence + second.log_evidence + math.log(0.5)
+    evidence = first.evidence | second.evidence | {"link": "on"}
     return first._replace(network=network, evidence=evidence, log_evidence=log_evidence)
 
 
@@ -119,6 +137,7 @@ def families(count: int, seed: int = 0) -> dict[str, list[Problem]]:
         "two modes": lambda: two_modes(odds()),
         "two modes, far apart": lambda: two_modes(odds(), dip=0.5),
         "a mode of many states": lambda: two_modes(odds(), failed_states=4),
+        "a mode among hopeless states": lambda: with_decoys(two_modes(odds()), 4),
         "a mode behind hidden variables": lambda: behind_gates(two_modes(odds())),
         "a mode beside a hopeless one": lambda: side_by_side(two_modes(odds()), hopeless),
         "only a hopeless second mode": lambda: two_modes(odds(-40, -20)),

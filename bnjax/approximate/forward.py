@@ -12,7 +12,7 @@ from bnjax.approximate.weighted import Unseen, WeightedRun
 # No weight can pass the product of the findings' best chances. The errors allow for such a sample
 # if it would be small beside them, or little heavier than one seen. Otherwise it is cross-checked.
 _ALLOWANCE = 0.02
-_SURPRISE = 1.5
+_MAX_OVER_HEAVIEST = 1.5
 
 
 def rejection(request: Request, set_variables: tuple[int, ...]) -> Estimate:
@@ -41,7 +41,7 @@ def likelihood_weighting(request: Request) -> Estimate:
     estimate, summary = request.run_until_done(run), run.summary
     if not request.check:
         return estimate
-    allowed = np.maximum(allowance(summary), _SURPRISE * summary.heaviest)
+    allowed = np.maximum(allowance(summary), _MAX_OVER_HEAVIEST * summary.heaviest)
     (doubtful,) = ((summary.share_of(bounds) > allowed) & (estimate.problems == 0)).nonzero()
     return cross_checked(request, estimate, doubtful, needs_evidence=True)
 

@@ -6,8 +6,10 @@ takes to eliminate one case. That needs a network whose elimination is small wit
 """
 
 import math
+from dataclasses import replace
 from functools import reduce
 
+import jax
 import numpy as np
 
 from bnjax.approximate.buckets import Bucket, Buckets
@@ -17,6 +19,7 @@ from bnjax.approximate.script import Numbers, Program, Schedule, ScriptWriter, r
 from bnjax.approximate.steps import Table, Values, eliminate, thresholds
 from bnjax.approximate.sweeps import coupling, tied_variables, update_steps
 from bnjax.executor.circuit import ONE, ZERO, Circuit
+from bnjax.executor.devices import Profile
 from bnjax.executor.lowering import LoweredPlan, Lowering
 from bnjax.executor.solver import Solver
 from bnjax.model.cases import Cases
@@ -227,3 +230,10 @@ class _LoweredSolver(Solver):
 
     def _lower(self, plan: Plan, structure: Structure) -> LoweredPlan:
         return self._lowered.pop()
+
+    def _profile(self, device: jax.Device) -> Profile:
+        profile = super()._profile(device)
+        if profile.in_blocks:
+            return profile
+        # Nearly every value is an output, so wide tiles overflow the cache. Tiles have the cores.
+        return replace(profile, lanes=(1, 8, 32), narrow_tiles=3, shared_lanes=(), threads=1)

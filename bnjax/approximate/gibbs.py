@@ -34,7 +34,7 @@ def _attempt(
 ) -> tuple[Estimate, bool]:
     """Return an estimate, and whether any variable was left for a chain to update."""
     general = request.general_program(for_gibbs=not is_thorough)
-    program, entangled = (general, []) if general else _own_program(request, is_thorough)
+    program, still_tied = (general, []) if general else _own_program(request, is_thorough)
     is_markov = bool(program.schedules[1].blocks)
     if request.draws:
         request.draws.clear()
@@ -50,7 +50,7 @@ def _attempt(
         states = start_exactly(count, 0, chains.first_states()).states
     elif (states := possible_starts(request, chains, program.schedules[0])) is None:
         return request.refused(Problem.NO_WEIGHT), True
-    estimate = request.run_until_done(MarkovRun(request, program, chains, states, entangled))
+    estimate = request.run_until_done(MarkovRun(request, program, chains, states, still_tied))
     estimate = request.without_impossible(program, estimate)
     rows = np.flatnonzero(estimate.problems == 0)
     return cross_checked(request, estimate, rows, proposal) if request.check else estimate, True
@@ -65,7 +65,7 @@ def _own_program(request: Request, is_thorough: bool) -> tuple[Program, list[int
     parts = start.steps, update_steps(collapsed.tables, model.structure.sizes), collapsed.rest
     width = model.profile.gibbs_width if collapsed.tables else model.profile.independent_width
     log_constant = collapsed.log_constant + start.log_constant
-    return write_program(model.layout, width, parts, log_constant), collapsed.entangled
+    return write_program(model.layout, width, parts, log_constant), collapsed.still_tied
 
 
 def _independent(request: Request, program: Program) -> Estimate:

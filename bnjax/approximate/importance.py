@@ -85,7 +85,7 @@ def _piloted(request: Request, posterior: Posterior) -> Proposal:
         # Children first, only the findings' messages are split, and those fade with distance.
         variables = frozenset().union(*scopes)
         orders.append([variable for variable in reversed(model.prior) if variable in variables])
-    pilot = replace(request.aside(_PILOT), task=Task.MARGINALS, targets=())
+    pilot = replace(request.side_run(_PILOT), task=Task.MARGINALS, targets=())
     proposals, pilots = [], []
     for order in orders:
         entries = model.max_entries // _SPLIT_SHARE

@@ -60,10 +60,9 @@ def _with_errors(request: Request, ours: Estimate) -> Estimate:
     )
     log_gaps = abs(ours.log_evidence - theirs.log_evidence)
     log_errors = _rounded_up(log_gaps + _REFERENCE_ERRORS * theirs.log_evidence_errors)
-    _, errors = request.settled(ours.probabilities, _rounded_up(gaps + margins))
+    _, errors = request.normalised(ours.probabilities, _rounded_up(gaps + margins))
     is_understated = theirs.probabilities - margins > _MAX_UNDERSTATEMENT * ours.probabilities
     is_far = ((gaps > _MAX_ERROR) | is_understated).any(axis=1)
-    worst = errors.max(axis=1) if request.targets else log_errors
     ours = ours._replace(
         errors=errors,
         log_evidence=np.where(np.isnan(log_errors), np.nan, ours.log_evidence),
@@ -74,7 +73,7 @@ def _with_errors(request: Request, ours: Estimate) -> Estimate:
         .refusing(Problem.TARGET_MISSED, theirs.problems == Problem.TARGET_MISSED)
         .refusing(Problem.NOT_CONFIRMED, theirs.problems > 0)
         .refusing(Problem.NOT_CONFIRMED, is_far if request.targets else log_errors > _MAX_ERROR)
-        .refusing(Problem.TARGET_MISSED, worst > (target or np.inf))
+        .refusing(Problem.TARGET_MISSED, ours.largest_errors > (target or np.inf))
     )
 
 
@@ -89,7 +88,7 @@ def _joint(request: Request) -> _Beliefs:
     layout, case, (*others, last) = request.model.layout, request.findings, request.targets
     _, log_evidence, rounds, problems = _propagate(request, case)
     is_allowed, sizes = case.as_weights(layout)[0] > -np.inf, layout.sizes[others]
-    count, quiet = int(sizes.prod()), request.aside(request.settings)
+    count, quiet = int(sizes.prod()), request.side_run(request.settings)
     rows, logs = np.zeros((count, layout.sizes[last])), np.full(count, -np.inf)
     is_unsettled = np.zeros(count, bool)
     for row, states in enumerate(np.ndindex(*sizes)):
@@ -110,7 +109,12 @@ def _joint(request: Request) -> _Beliefs:
 
 
 def _propagate(request: Request, findings: Findings) -> _Beliefs:
-    model, settings, count, room = request.model, request.settings, request.cases.size, request.room
+    model, settings, count, room = (
+        request.model,
+        request.settings,
+        request.cases.size,
+        request.padded_cases,
+    )
     graph, fixed = model.factor_graph, _FIXED_ROUNDS if model.profile.fixed_loops else None
     weights = np.zeros((len(model.layout.states), room))
     weights[:, :count] = findings.as_weights(model.layout).T

@@ -15,8 +15,8 @@ from bnjax.approximate.tally import (
     MIN_EFFECTIVE_SAMPLES,
     Estimate,
     Tally,
+    numpy_or_jit,
     r_hat,
-    where_the_arrays_are,
     with_unseen,
 )
 from bnjax.executor.segments import ranges, starts_of
@@ -41,8 +41,8 @@ def chains_for(settings: Approximation) -> int:
 
 def markov_chains(request: Request, program: Program, count: int, purpose: str) -> Chains:
     """Return so many chains for each case, which tally every variable."""
-    lanes = rounded_up(request.slots * count, MIN_LANES, 2)
-    shape = Shape(request.room, count, lanes, lanes, has_states=True)
+    lanes = rounded_up(request.compiled_cases * count, MIN_LANES, 2)
+    shape = Shape(request.padded_cases, count, lanes, lanes, has_states=True)
     return request.chains(program, shape, purpose, tuple(range(len(request.model.layout.sizes))))
 
 
@@ -86,7 +86,7 @@ class MarkovRun:
     """Samples by the ``updates`` and ``rest`` of a Gibbs program, from states that are given.
 
     Args:
-        entangled: Variables that every chain of a lone case must be seen to move.
+        still_tied: Variables that every chain of a lone case must be seen to move.
     """
 
     def __init__(
@@ -95,13 +95,13 @@ class MarkovRun:
         program: Program,
         chains: Chains,
         states: Any,
-        entangled: Sequence[int] = (),
+        still_tied: Sequence[int] = (),
     ) -> None:
         *_, updates, rest = program.schedules
         self._request = request
         self._chains = chains
         self._walk = Walk(chains, states)
-        self._entangled = np.array(entangled, np.intp)
+        self._still_tied = np.array(still_tied, np.intp)
         self._thin = thin = request.settings.thin or 1
         rounds = max(chains.rounds // thin, 1)
         self._burn = request.launcher(chains, updates, Weighing.IGNORE, tallies=False)
@@ -133,7 +133,7 @@ class MarkovRun:
         """Return the answer so far, with each half of each chain as a replicate."""
         request, taken, cases = self._request, self._taken, self._request.cases.size
         halves = [half for half in self._halves if half is not None]
-        slots = request.slots if request.model.profile.fixed_loops else cases
+        slots = request.compiled_cases if request.model.profile.fixed_loops else cases
         tally = _by_case(*halves, cases=slots, chains=self._chains.shape.chains)
         states, is_joint = len(request.model.layout.states), request.task is Task.JOINT
         means, variances, *_ = tally.summary(cases, states + request.width * is_joint)
@@ -150,7 +150,7 @@ class MarkovRun:
         )
         own = slice(states, None) if is_joint else request.columns
         errors = with_unseen(variances[:, own] * widening**2, 1 / effective[:, None])
-        probabilities, errors = request.settled(means[:, own], errors)
+        probabilities, errors = request.normalised(means[:, own], errors)
         estimate = request.refused(Problem.NONE)._replace(
             probabilities=probabilities,
             errors=errors,
@@ -165,18 +165,18 @@ class MarkovRun:
         )
 
     def _is_stuck(self, tally: Tally) -> bool:
-        """Return whether some chain kept an entangled variable in one state throughout."""
-        layout, entangled = self._request.model.layout, self._entangled
-        if not len(entangled):
+        """Return whether some chain kept a tied variable in one state throughout."""
+        layout, still_tied = self._request.model.layout, self._still_tied
+        if not len(still_tied):
             return False
-        columns = ranges(layout.starts[entangled], layout.sizes[entangled])
+        columns = ranges(layout.starts[still_tied], layout.sizes[still_tied])
         halves = np.asarray(tally.columns)[0, columns]
         counts = halves.reshape(len(columns), -1, self._chains.shape.chains).sum(axis=1)
-        visited = np.add.reduceat(counts > 0, starts_of(layout.sizes[entangled]), dtype=np.intp)
+        visited = np.add.reduceat(counts > 0, starts_of(layout.sizes[still_tied]), dtype=np.intp)
         return bool((visited < 2).any())
 
 
-@where_the_arrays_are("cases", "chains")
+@numpy_or_jit("cases", "chains")
 def _by_case(*halves: Tally, cases: int, chains: int) -> Tally:
     """Return a tally with a row for each case, given tallies of the lanes that all cases share."""
     xp = halves[0].peak.__array_namespace__()

@@ -1,7 +1,6 @@
 """Answering a batch by an approximate method, a tile of cases at a time."""
 
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -23,7 +22,7 @@ from bnjax.errors import InvalidQuery
 from bnjax.executor.devices import profile_of
 from bnjax.executor.segments import Indices
 from bnjax.model import effort
-from bnjax.model.approximation import METHODS, Approximation, Problem
+from bnjax.model.approximation import METHODS, Approximation, Diagnostics, Problem
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
 from bnjax.model.progress import progress_of
@@ -71,8 +70,17 @@ def approximate(
         places, is_drawing = slice(own.start, own.stop), question.task is Task.SAMPLE
         salt = (question.seed, int(rows[own.start])) if is_drawing else (question.seed,)
         request = Request(
-            *(context, model, question.task, targets, cases.take(places), settings, question.check),
-            *(salt, report, None, tile, threads // workers, time.perf_counter()),
+            context=context,
+            model=model,
+            task=question.task,
+            targets=targets,
+            cases=cases.take(places),
+            settings=settings,
+            check=question.check,
+            salt=salt,
+            report=report,
+            max_cases=tile,
+            threads=threads // workers,
         )
         if is_drawing:
             key = int(request.findings.keys(*salt)[0])
@@ -98,7 +106,7 @@ def _is_heavy(model: Model, question: Question, settings: Approximation, count: 
     if question.method == "loopy":
         draws = 100 * len(model.factor_graph.link_slots)
     if question.task is not Task.MARGINALS or count * draws < _WORTH_A_GPU:
-        return not _WORTH_A_GPU
+        return False
     if question.method not in _ELIMINATING:
         return True
     general = general_program(model, question.method == "gibbs")
@@ -178,11 +186,19 @@ def _packed(request: Request, method: str, estimate: Estimate) -> Answer:
     problems = estimate.problems
     if not request.check:
         problems = np.where(problems == Problem.NO_WEIGHT, problems, Problem.NONE)
-    logs = np.stack(np.broadcast_arrays(*estimate[2:-1], METHODS.index(method), problems), axis=1)
+    diagnostics = Diagnostics(
+        log_evidence_stderr=estimate.log_evidence_errors,
+        effective_samples=estimate.effective_samples,
+        r_hat=estimate.r_hat,
+        samples=estimate.samples,
+        method=np.full(len(problems), METHODS.index(method)),
+        problem=problems,
+    )
+    logs = np.stack([estimate.log_evidence, *diagnostics], axis=1)
     logs[problems > 0, :2] = math.nan
     if request.draws:
         states = np.array(UNOBSERVED) if problems[0] else request.draws.kept()
         return Answer(states.reshape(1, -1), logs)
-    values = np.stack(estimate[:2], axis=2).reshape(len(logs), -1)
+    values = np.stack([estimate.probabilities, estimate.errors], axis=2).reshape(len(logs), -1)
     values[problems > 0] = math.nan
     return Answer(values, logs)

@@ -13,16 +13,18 @@ from bnjax.approximate.importance import Proposal, importance, propose
 from bnjax.approximate.markov import MarkovRun, markov_chains
 from bnjax.approximate.request import Request
 from bnjax.approximate.search import Search
-from bnjax.approximate.tally import Estimate
+from bnjax.approximate.tally import Estimate, Floats
 from bnjax.executor.segments import Indices
 from bnjax.model.approximation import USUAL_CHAINS, Approximation, Problem
 
 _MIN_SAMPLES = 1 << 12
-# A region as likely as the smallest stated error should get this many of the reference's samples.
-_HITS = 8
+# A reference's own samples may be worth less than those that it checks.
+_SAMPLES_AN_EFFECTIVE = 4
 _DISAGREEING_ERRORS = 5
+# A reference with errors this many times larger confirms nothing, and may know of a missed mode.
+_MAX_VAGUENESS = 4
 _ROUNDING = 1e-9
-_FLOAT32_ERROR = 2.5e-6  # Four of these are what a float32 engine promises.
+_FLOAT32_ERROR = 2.5e-6  # Relative, since nothing is subtracted. Four make the promised 1e-5.
 _MIN_SWEEPS = 400
 # A mode that cannot have this share of the likeliest state's probability needs no chain.
 _LOG_NEGLIGIBLE = np.log(1e-6)
@@ -46,13 +48,22 @@ def cross_checked(
     if not len(rows):
         return estimate
     ours = estimate.take(rows)
-    smallest = np.min(ours.errors, axis=1, where=ours.errors > 0, initial=1)
-    counts = np.maximum(np.minimum(_HITS / smallest, ours.samples), _MIN_SAMPLES)
+    counts = np.maximum(
+        np.minimum(_SAMPLES_AN_EFFECTIVE * ours.effective_samples, ours.samples), _MIN_SAMPLES
+    )
     budgets = [Approximation(int(count)) for count in counts]
-    theirs = reference(request.take(rows), budgets, proposal, needs_evidence)
-    margins = _DISAGREEING_ERRORS * np.hypot(ours.errors, theirs.errors) + _ROUNDING
-    is_apart = (abs(ours.probabilities - theirs.probabilities) > margins).any(axis=1)
-    is_doubtful = (theirs.problems > 0) | is_apart | ours.falls_short_of(theirs)
+    if request.settings.target_error and not request.settings.seconds:
+        budgets = [Approximation(*request.settings[:2])]
+    theirs = reference(
+        request.take(rows), budgets, proposal, needs_evidence, _MAX_VAGUENESS * ours.largest_errors
+    )
+    gaps = abs(ours.probabilities - theirs.probabilities)
+    is_apart = gaps > _DISAGREEING_ERRORS * np.hypot(ours.errors, theirs.errors) + _ROUNDING
+    is_doubtful = (theirs.problems > 0) | is_apart.any(axis=1) | ours.falls_short_of(theirs)
+    # An answer is confirmed no more closely than its reference is known.
+    errors = np.fmax(theirs.errors, (gaps - _ROUNDING) / _DISAGREEING_ERRORS) * (ours.errors > 0)
+    log_errors = np.maximum(ours.log_evidence_errors, theirs.log_evidence_errors)
+    ours = ours._replace(errors=np.fmax(ours.errors, errors), log_evidence_errors=log_errors)
     return estimate.replacing(rows, ours.refusing(Problem.NOT_CONFIRMED, is_doubtful))
 
 
@@ -61,14 +72,18 @@ def reference(
     budgets: list[Approximation],
     proposal: Proposal | None = None,
     needs_evidence: bool = False,
+    max_errors: Floats | None = None,
 ) -> Estimate:
-    """Return a sound answer for each case, or a problem. One that is sampled takes its budget."""
-    answer = request.aside(request.settings).refused(Problem.NONE)
+    """Return a sound answer for each case, or a problem.
+
+    One that is sampled takes its case's budget, and must have no error over its ``max_errors``.
+    """
+    answer = request.side_run(request.settings).refused(Problem.NONE)
     if (exact := request.context.exact(request.cases)) is not None:
         error, logs = _FLOAT32_ERROR * (exact.values.dtype == np.float32), exact.logs[:, 0]
         answer = answer._replace(
             probabilities=exact.values.astype(np.float64),
-            errors=np.full(exact.values.shape, error),
+            errors=error * exact.values.astype(np.float64),
             log_evidence=logs,
             log_evidence_errors=error * abs(np.nan_to_num(logs)),
         )
@@ -76,17 +91,25 @@ def reference(
     model = request.model if proposal else request.context.model(is_heavy=False)
     for row, budget in enumerate(budgets):
         rows = np.array([row])
-        case = replace(request.take(rows).aside(budget), model=model, check=True)
+        case = replace(request.take(rows).side_run(budget), model=model, check=True)
         with request.context.large_tables:
-            answer = answer.replacing(rows, _sampled(case, proposal, needs_evidence))
+            max_error = np.inf if max_errors is None else max_errors[row]
+            answer = answer.replacing(rows, _sampled(case, proposal, needs_evidence, max_error))
     return answer
 
 
-def _sampled(request: Request, proposal: Proposal | None, needs_evidence: bool) -> Estimate:
+def _sampled(
+    request: Request, proposal: Proposal | None, needs_evidence: bool, max_error: float
+) -> Estimate:
     proposal = proposal or propose(request)
-    estimate = importance(request, proposal)
+
+    def unless_vague(estimate: Estimate) -> Estimate:
+        is_vague = not proposal.is_exact and estimate.largest_errors > max_error
+        return estimate.refusing(Problem.NOT_CONFIRMED, is_vague)
+
+    estimate = unless_vague(importance(request, proposal))
     if estimate.problems[0] and proposal.search and not needs_evidence:
-        return _from_every_mode(request, proposal.search)
+        return unless_vague(_from_every_mode(request, proposal.search))
     return estimate
 
 
@@ -103,5 +126,5 @@ def _from_every_mode(request: Request, search: Search) -> Estimate:
     chains = markov_chains(request, search.program, USUAL_CHAINS, "reference")
     starts = np.ascontiguousarray(states[None, :, chosen])
     return request.run_until_done(
-        MarkovRun(request, search.program, chains, starts, search.entangled)
+        MarkovRun(request, search.program, chains, starts, search.still_tied)
     )

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Protocol
 
@@ -62,7 +62,7 @@ class Request:
         salt: What, besides a case's findings, fixes its random numbers.
         report: Hears what share of the work is done, and may raise to stop it.
         draws: What keeps the samples, if they are the answer.
-        tile: The most cases that a request of this call has.
+        max_cases: The most cases that a request of this call has.
         threads: How many launches it may have in flight.
         started: When the time budget began.
     """
@@ -76,10 +76,10 @@ class Request:
     check: bool
     salt: tuple[int, ...]
     report: Callable[[float], None]
-    draws: Draws | None
-    tile: int
+    max_cases: int
     threads: int
-    started: float
+    draws: Draws | None = None
+    started: float = field(default_factory=lambda: time.perf_counter())
 
     @cached_property
     def findings(self) -> Findings:
@@ -87,22 +87,22 @@ class Request:
         return Findings.of(self.cases, self.model.layout)
 
     @property
-    def slots(self) -> int:
+    def compiled_cases(self) -> int:
         """How many cases a launch is compiled for. A CPU has just two sizes, to compile less."""
         if self.cases.size == 1 or self.model.profile.fixed_loops:
-            return min(rounded_up(self.cases.size, 1, 2), self.tile)
-        return self.tile
+            return min(rounded_up(self.cases.size, 1, 2), self.max_cases)
+        return self.max_cases
 
     @property
-    def room(self) -> int:
-        """The length of an axis of cases."""
-        return rounded_up(self.slots, 1, 2)
+    def padded_cases(self) -> int:
+        """The length of an array's axis of cases: `compiled_cases`, as a power of two."""
+        return rounded_up(self.compiled_cases, 1, 2)
 
     def take(self, rows: Indices) -> "Request":
         """Return the same question about some of the cases."""
         return self if len(rows) == self.cases.size else replace(self, cases=self.cases.take(rows))
 
-    def aside(self, settings: Approximation) -> "Request":
+    def side_run(self, settings: Approximation) -> "Request":
         """Return the request for a side run, which keeps no draws and shows no progress."""
         task = Task.MARGINALS if self.draws else self.task
         return replace(
@@ -162,7 +162,7 @@ class Request:
         """Return the model's general program with these cases' numbers, if it has one."""
         with self._off_the_clock():
             general = general_program(self.model, for_gibbs)
-            return general.for_cases(self.cases, self.room) if general else None
+            return general.for_cases(self.cases, self.padded_cases) if general else None
 
     @contextlib.contextmanager
     def _off_the_clock(self) -> Iterator[None]:
@@ -184,7 +184,7 @@ class Request:
         counts = np.bincount(places, shares(launch.logs, tally.peak), entries * replicates)
         return tally._replace(columns=np.hstack([tally.columns, counts.reshape(1, entries, -1)]))
 
-    def settled(self, means: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    def normalised(self, means: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """Return probabilities that sum to 1, with no error where the findings leave no doubt."""
         if not self.width:
             return means[:, :0], errors[:, :0]
@@ -252,6 +252,6 @@ class Request:
             return max(self.draws.shortfall(), _MAX_GROWTH * bool(estimate.problems[0]))
         if self.settings.target_error is None:
             return math.inf
-        errors = estimate.errors if self.targets else estimate.log_evidence_errors
-        shortfall = float(np.nan_to_num(errors, nan=1).max() / self.settings.target_error) ** 2
+        error = np.nan_to_num(estimate.largest_errors[0], nan=1)
+        shortfall = float(error / self.settings.target_error) ** 2
         return max(shortfall, _MAX_GROWTH * bool(estimate.problems[0] and self.check))

@@ -2,12 +2,16 @@
 
 A sampler misses a mode because the priors, or its proposal, all but rule it out. So Gibbs chains
 are started where neither would put them: where the findings alone point, in the states that other
-chains never visit, and after sweeps with the priors flattened. They then run on the posterior
-itself, where a mode that is hard to enter is also hard to leave.
+chains never visit, and with every variable in its second best state, or its third. Some first sweep
+with the priors flattened. All then run on the posterior itself, where a mode that is hard to enter
+is also hard to leave.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +22,16 @@ from bnjax.approximate.markov import MIN_LANES, States, Walk, markov_chains, pos
 from bnjax.approximate.request import Request
 from bnjax.approximate.script import Program, Schedule, write_program
 from bnjax.approximate.steps import Table, Values
-from bnjax.approximate.sweeps import Collapsed, collapse, starting_steps, update_steps
+from bnjax.approximate.sweeps import Collapsed, collapse, coupling, starting_steps, update_steps
 from bnjax.approximate.tally import Floats, Tally
 from bnjax.graph.dag import Dag
 from bnjax.model.approximation import Approximation
 from bnjax.model.questions import Task
 
 _CHAINS = MIN_LANES
-_FLAT_SWEEPS, _SETTLING_SWEEPS, _WATCHED_SWEEPS, _LAST_SWEEPS = 16, 40, 64, 8
+_TEMPERED_SWEEPS, _BURN_IN_SWEEPS, _WATCHED_SWEEPS, _LAST_SWEEPS = 8, 40, 64, 8
+# The powers that the priors are raised to in turn. The rarest states drop out first.
+_PRIOR_POWERS = (0, 1 / 8, 1 / 3)
 # Variables with buckets this small are summed out, so that findings bear on their causes directly.
 _SMALL_BUCKET = 1 << 12
 # How strongly a start follows its preferences, whose range is at most 1.
@@ -33,6 +39,10 @@ _SHARPNESS = 12
 # A mode's mass passes its estimate by this factor, e^5, in under 1% of chains.
 _LOG_MARGIN = 5
 _MAX_REGIONS = 256
+_LABELLING_ROUNDS = 3
+_MAX_LINK = 10.0
+
+_Strengths = dict[int, float]
 
 
 class Explanations(NamedTuple):
@@ -65,7 +75,7 @@ class Search(NamedTuple):
     found: Explanations
     log_constant: float
     program: Program
-    entangled: list[int]
+    still_tied: list[int]
 
     def missed(self, log_weights: Floats, samples: int) -> Floats:
         """Return the log weight of the heaviest sample that a sampler may have lacked, as (1,).
@@ -80,27 +90,31 @@ class Search(NamedTuple):
 def search(request: Request) -> Search | None:
     """Return the modes of one case that chains can find, or None if they find no state at all."""
     model, targets = request.model, request.targets
-    request = replace(request.aside(Approximation()), task=Task.MARGINALS)
+    request = replace(request.side_run(Approximation()), task=Task.MARGINALS)
     collapsed = collapse(model, model.posterior(request.findings, targets), is_thorough=False)
     collapsed = collapsed.without(model, collapsed.variables, min(_SMALL_BUCKET, model.max_entries))
     searcher = _Searcher(request, collapsed)
     if (even := searcher.starts(None, "even")) is None:
         return None
-    found = searcher.settled(even, "even")
+    found = searcher.burnt_in(even, "even")
     linked = [table for table in collapsed.tables if len(table.axes) > 1]
-    preferences = {
+    scores = {
         "findings": _best_cases(linked, collapsed.variables, model.structure.sizes),
         "optimistic": _best_cases(collapsed.tables, collapsed.variables, model.structure.sizes),
-        "unvisited": searcher.unvisited(found),
+        "unvisited": searcher.rarity(found),
     }
-    directed = (searcher.starts(own, name) for name, own in preferences.items())
+    directed = (
+        searcher.starts({variable: _sharpened(own) for variable, own in each.items()}, name)
+        for name, each in scores.items()
+    )
     groups = np.stack([even, *(group for group in directed if group is not None)], axis=-1)
     mixed = np.ascontiguousarray(groups.reshape(*even.shape[:2], -1)[..., :_CHAINS])
-    found = found.plus(searcher.settled(mixed, "directed"))
-    found = found.plus(searcher.settled(mixed, "flattened", flattens=True))
+    found = found.plus(searcher.burnt_in(mixed, "directed"))
+    found = found.plus(searcher.burnt_in(mixed, "tempered", tempers=True))
+    found = found.plus(searcher.burnt_in(searcher.ranked(scores["optimistic"], even), "ranked"))
     if (recombined := searcher.recombined(found)) is not None:
-        found = found.plus(searcher.settled(recombined, "recombined"))
-    return Search(found, collapsed.log_constant, searcher.program, collapsed.entangled)
+        found = found.plus(searcher.burnt_in(recombined, "recombined"))
+    return Search(found, collapsed.log_constant, searcher.program, collapsed.still_tied)
 
 
 class _Searcher:
@@ -109,12 +123,11 @@ class _Searcher:
         self._request = request
         self._collapsed = collapsed
         self._variables = np.array(collapsed.variables, np.intp)
-        # Findings on a variable's own state are among its priors here, but their zeros must stay.
-        flat = [
-            Table(axes, logs if len(axes) > 1 else np.where(logs > -np.inf, 0, logs))
-            for axes, logs in collapsed.tables
+        posteriors = [
+            *(_tempered(collapsed.tables, power) for power in _PRIOR_POWERS),
+            collapsed.tables,
         ]
-        parts = update_steps(flat, sizes), update_steps(collapsed.tables, sizes), collapsed.rest
+        parts = [*(update_steps(tables, sizes) for tables in posteriors), collapsed.rest]
         self.program = write_program(model.layout, model.profile.gibbs_width, parts, 0)
 
     def starts(self, preferences: dict[int, Values] | None, name: str) -> States | None:
@@ -127,10 +140,10 @@ class _Searcher:
         chains = markov_chains(self._request, program, _CHAINS, f"{name} start")
         return possible_starts(self._request, chains, program.schedules[0])
 
-    def settled(self, states: States, name: str, flattens: bool = False) -> Explanations:
+    def burnt_in(self, states: States, name: str, tempers: bool = False) -> Explanations:
         """Run chains from some states until they have settled in a mode."""
         request, layout = self._request, self._request.model.layout
-        flat, updates, rest = self.program.schedules
+        *tempered, updates, rest = self.program.schedules
         chains = markov_chains(request, self.program, _CHAINS, name)
         walk = Walk(chains, states)
 
@@ -142,8 +155,9 @@ class _Searcher:
                 request.report(0)
             return tally
 
-        run(flat, _FLAT_SWEEPS * flattens)
-        run(updates, _SETTLING_SWEEPS)
+        for schedule in tempered if tempers else ():
+            run(schedule, _TEMPERED_SWEEPS)
+        run(updates, _BURN_IN_SWEEPS)
         tally = run(updates, _WATCHED_SWEEPS)
         run(updates, _LAST_SWEEPS)
         run(rest, 1)
@@ -158,11 +172,20 @@ class _Searcher:
         masses = densities - np.log(np.take_along_axis(marginals, columns, 0)).sum(axis=0)
         return Explanations(ends, marginals, densities, masses + _LOG_MARGIN)
 
-    def unvisited(self, found: Explanations) -> dict[int, Values]:
-        """Return preferences for the states that chains were seldom in."""
+    def rarity(self, found: Explanations) -> dict[int, Values]:
+        """Return scores that are high for the states that chains were seldom in."""
         layout, seen = self._request.model.layout, found.marginals.mean(axis=1)
         parts = np.split(-np.log(seen), layout.starts[1:])
-        return {variable: _sharpened(parts[variable]) for variable in self._collapsed.variables}
+        return {variable: parts[variable] for variable in self._collapsed.variables}
+
+    def ranked(self, scores: dict[int, Values], otherwise: States) -> States:
+        """Return starts in which all variables have states of one rank, where that is possible."""
+        states, ranks = otherwise[0].copy(), np.arange(_CHAINS) - _CHAINS // 2
+        for variable, own in scores.items():
+            order = np.argsort(-own, kind="stable")[: max((own > -np.inf).sum(), 1)]
+            states[variable] = order[ranks % len(order)]
+        is_possible = log_product(self._collapsed.tables, states) > -np.inf
+        return np.where(is_possible, states, otherwise)
 
     def recombined(self, found: Explanations) -> States | None:
         """Return the best state, with one region of it at a time taken from another mode.
@@ -173,9 +196,12 @@ class _Searcher:
         gaps = np.add.reduceat(abs(found.marginals - found.marginals[:, [best]]), layout.starts)
         is_apart = gaps[self._variables] > 1  # Their marginals overlap by less than half.
         donors: dict[frozenset[int], int] = {}
+        seen: set[frozenset[int]] = set()
         for chain in np.argsort(-found.log_masses).tolist():
-            if len(donors) < _MAX_REGIONS:
-                regions = self._regions(set(self._variables[is_apart[:, chain]].tolist()))
+            apart = frozenset(self._variables[is_apart[:, chain]].tolist())
+            if apart and apart not in seen and len(donors) < _MAX_REGIONS:
+                seen.add(apart)
+                regions = _regions(apart, self._links)
                 donors = dict.fromkeys(regions if len(regions) > 1 else (), chain) | donors
         states = found.states[:, [best] * len(donors)]
         for place, (region, chain) in enumerate(donors.items()):
@@ -186,18 +212,46 @@ class _Searcher:
             return None
         return np.ascontiguousarray(states[None, :, np.resize(order, _CHAINS)])
 
-    def _regions(self, variables: set[int]) -> list[frozenset[int]]:
-        """Split variables into groups that share no table."""
-        links: dict[int, list[int]] = {variable: [] for variable in variables}
-        for table in self._collapsed.tables if variables else ():
-            inside = variables.intersection(table.axes)
-            for variable in inside:
-                links[variable] += inside
-        graph, regions = Dag(links), []
-        while variables:
-            regions.append(frozenset(graph.ancestral_set([min(variables)])))
-            variables = variables - regions[-1]
-        return regions
+    @cached_property
+    def _links(self) -> dict[int, _Strengths]:
+        """How strongly each variable's tables couple it to each other one."""
+        links: dict[int, _Strengths] = {v: defaultdict(float) for v in self._collapsed.variables}
+        for axes, logs in self._collapsed.tables:
+            strength = min(coupling(logs), _MAX_LINK) / len(axes)
+            for variable, other in permutations(axes, 2):
+                links[variable][other] += strength
+        return links
+
+
+def _regions(variables: frozenset[int], links: Mapping[int, _Strengths]) -> set[frozenset[int]]:
+    """Split some variables where no link joins them, and again where few or weak ones do."""
+    inside = {v: [other for other in links[v] if other in variables] for v in sorted(variables)}
+    # Label propagation: each variable joins the group that it is most strongly linked to.
+    labels = {variable: variable for variable in inside}
+    for variable, others in [*inside.items()] * _LABELLING_ROUNDS:
+        votes: _Strengths = defaultdict(float)
+        for other in others:
+            votes[labels[other]] += links[variable][other]
+        labels[variable] = max(votes, key=votes.__getitem__, default=variable)
+    groups: dict[int, set[int]] = {}
+    for variable, label in labels.items():
+        groups.setdefault(label, set()).add(variable)
+    regions, graph = set(map(frozenset, groups.values())), Dag(inside)
+    while variables:
+        regions.add(connected := frozenset(graph.ancestral_set([min(variables)])))
+        variables -= connected
+    return regions
+
+
+def _tempered(tables: Sequence[Table], power: float) -> list[Table]:
+    """Raise the tables of one variable to a power. Findings are among those, so zeros stay."""
+    return [
+        Table(
+            axes,
+            logs if len(axes) > 1 else np.multiply(logs, power, logs.copy(), where=logs > -np.inf),
+        )
+        for axes, logs in tables
+    ]
 
 
 def log_product(tables: Iterable[Table], states: States) -> Floats:
@@ -211,12 +265,12 @@ def log_product(tables: Iterable[Table], states: States) -> Floats:
 def _best_cases(
     tables: Sequence[Table], variables: Sequence[int], sizes: Sequence[int]
 ) -> dict[int, Values]:
-    """Return preferences for the states that would do best if the other variables suited them."""
+    """Return how well each state would do if the other variables suited it."""
     scores = {variable: np.zeros(sizes[variable]) for variable in variables}
     for axes, logs in tables:
         for axis, variable in enumerate(axes):
             scores[variable] += logs.max(axis=(*range(axis), *range(axis + 1, logs.ndim)))
-    return {variable: _sharpened(own) for variable, own in scores.items()}
+    return scores
 
 
 def _sharpened(scores: Values) -> Values:

@@ -41,13 +41,13 @@ class Collapsed(NamedTuple):
     Attributes:
         tables: Logarithms over the variables that are left.
         rest: Draws the other variables, given those.
-        entangled: The variables that should have been summed out, but did not fit.
+        still_tied: The variables that should have been summed out, but did not fit.
     """
 
     tables: list[Table]
     log_constant: float
     rest: list[Step]
-    entangled: list[int]
+    still_tied: list[int]
 
     @property
     def variables(self) -> list[int]:
@@ -63,7 +63,7 @@ class Collapsed(NamedTuple):
             [Table(axes, np.ascontiguousarray(values)) for axes, values in done.rest],
             self.log_constant + done.log_constant,
             [*done.steps, *self.rest],
-            [variable for variable in self.entangled if variable not in summed],
+            [variable for variable in self.still_tied if variable not in summed],
         )
 
 

@@ -21,7 +21,7 @@ _SHORT_BY_ERRORS = 4
 _ROUNDING = 1e-6
 
 
-def where_the_arrays_are(*static: str) -> Callable[[_F], _F]:
+def numpy_or_jit(*static: str) -> Callable[[_F], _F]:
     """Run a function of the array API in NumPy or, given a device's arrays, compiled there."""
 
     def decorate(function: _F) -> _F:
@@ -99,7 +99,7 @@ class Tally(NamedTuple):
         return Summary(means[:, :columns], variances[:, :columns], *rest)
 
 
-@where_the_arrays_are()
+@numpy_or_jit()
 def _added(first: Tally, second: Tally) -> Tally:
     peak = first.peak.__array_namespace__().maximum(first.peak, second.peak)
     ours, theirs = (shares(tally.peak, peak) for tally in (first, second))
@@ -111,7 +111,7 @@ def _added(first: Tally, second: Tally) -> Tally:
     )
 
 
-@where_the_arrays_are()
+@numpy_or_jit()
 def _summary(tally: Tally) -> Summary:
     xp, total, replicates = (
         tally.peak.__array_namespace__(),
@@ -126,7 +126,7 @@ def _summary(tally: Tally) -> Summary:
     return Summary(means, variances, total, tally.squares, tally.peak)
 
 
-@where_the_arrays_are()
+@numpy_or_jit()
 def r_hat(tally: Tally) -> Any:
     """Return each case's largest R-hat of any column, where replicates are pieces of chain."""
     xp, counts, lengths = tally.peak.__array_namespace__(), tally.columns, tally.weights[:, None]
@@ -152,6 +152,11 @@ class Estimate(NamedTuple):
     r_hat: Floats
     samples: NDArray[np.integer]
     problems: NDArray[np.integer]
+
+    @property
+    def largest_errors(self) -> Floats:
+        """Each case's largest error of a probability or, if it has none, that of ln P(e)."""
+        return self.errors.max(axis=1) if self.errors.shape[1] else self.log_evidence_errors
 
     def take(self, rows: Rows) -> "Estimate":
         """Return the estimate of some cases."""

@@ -57,7 +57,7 @@ class WeightedRun:
         if weighed is not None and len(request.targets) < request.model.structure.variables:
             schedule = schedule.needed_for([*request.targets, *weighed])
         self._request = request
-        self._shape = Shape(request.room, _CHAINS, _CHAINS, REPLICATES, has_states=False)
+        self._shape = Shape(request.padded_cases, _CHAINS, _CHAINS, REPLICATES, has_states=False)
         chains = request.chains(program, self._shape, purpose, findings=findings)
         self._launch = request.launcher(chains, schedule, weighing)
         self._log_constants = program.log_constants
@@ -96,7 +96,7 @@ class WeightedRun:
         log_mean, log_errors = summary.log_mean(taken, possible)
         effective = summary.effective_samples
         estimate = Estimate(
-            *request.settled(summary.means, with_unseen(summary.variances, possible[:, None])),
+            *request.normalised(summary.means, with_unseen(summary.variances, possible[:, None])),
             log_mean + self._log_constants,
             log_errors,
             effective,

@@ -261,7 +261,13 @@ def _check_reliable(question: Question, logs: Any) -> None:
         figures = {"effective samples": found.effective_samples, "R-hat": found.r_hat}
         known = ", ".join(f"{name} {n:.4g}" for name, n in figures.items() if not math.isnan(n))
         known = f" ({known})" if known else ""
-        raise Unreliable(f"{found.method} has no answer to trust{known}: {found.problem}")
+        message = f"{found.method} has no answer to trust{known}: {found.problem}"
+        if question.method == "auto":
+            message = (
+                f"no exact plan is within the limits, and {message.partition(';')[0]}; "
+                "raise max_operations or memory_limit, or ask for more samples"
+            )
+        raise Unreliable(message)
 
 
 def _result(kind: type[_R], question: Question, values: Any, logs: Any) -> _R:

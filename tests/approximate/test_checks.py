@@ -1,11 +1,13 @@
 """An approximation is marked ok only if a check confirmed it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import bnjax
 from benchmarks import hidden_modes
-from benchmarks.hidden_modes import balanced_pairs, behind_gates, pairs, side_by_side
+from benchmarks.hidden_modes import balanced_pairs, behind_gates, pairs, side_by_side, with_decoys
 from benchmarks.workloads import draw_cases
 from bnjax.approximate import importance
 from tests import oracle
@@ -22,6 +24,7 @@ HIDDEN = {
     "a small mode": balanced_pairs(12, 6, ALARMS, odds=0.03),
     "a mode of many states": balanced_pairs(12, 9, ALARMS, odds=1, failed_states=4),
     "worse for one failure": balanced_pairs(12, 6, (0.3, 0.1, 0.9), odds=1),
+    "hopeless states": with_decoys(balanced_pairs(12, 6, (0.3, 0.3, 0.9), odds=50), 4),
     "hidden variables": behind_gates(balanced_pairs(12, 6, ALARMS, odds=1)),
     "beside a hopeless mode": side_by_side(
         balanced_pairs(12, 6, (0.3, 0.3, 0.9), odds=1),
@@ -86,6 +89,23 @@ def test_a_check_that_cannot_be_completed_is_no_pass(method, monkeypatch):
     assert engine.marginals(case, check=False, **options).ok[0]
 
 
+def test_a_vague_reference_confirms_nothing():
+    # The second mode has 6% of the mass, and only widens the errors of importance sampling.
+    problem = pairs(16, 3, 2.308e-7, (0.12, 0.156, 0.9))
+    engine = bnjax.Engine(problem.network)
+    assert_right(engine.marginals([problem.evidence], "P0", method="importance"), problem)
+    for query in (engine.marginals, partial(engine.sample, 2000)):
+        assert not query([problem.evidence], "P0", method="likelihood_weighting").ok[0]
+
+
+def test_auto_says_that_no_plan_fits_when_it_refuses():
+    problem = balanced_pairs(12, 6, (0.3, 0.3, 0.9), odds=1)
+    with pytest.raises(bnjax.Unreliable, match=r"no exact plan .* raise max_operations"):
+        bnjax.Engine(problem.network, **NARROW).marginals(
+            problem.evidence, method="auto", samples=9000
+        )
+
+
 def test_auto_is_exact_wherever_a_plan_is_within_the_limits(monkeypatch):
     monkeypatch.setattr("bnjax.queries.methods._WORK_A_SECOND", 1)
     problem = balanced_pairs(7, 4, (0.01, 0.01, 0.9), odds=50)
@@ -97,9 +117,11 @@ def test_auto_is_exact_wherever_a_plan_is_within_the_limits(monkeypatch):
         assert_right(result, problem)
 
 
-def test_loopy_refuses_a_risk_that_it_understates():
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_loopy_refuses_a_risk_that_it_understates(dtype):
     copy = ("S", [0, 1])
-    engine = bnjax.Engine(binary(S=("", 1e-6), A=copy, B=copy, D=("AB", [0, 0, 0, 1])))
+    pumps = binary(S=("", 1e-6), A=copy, B=copy, D=("AB", [0, 0, 0, 1]))
+    engine = bnjax.Engine(pumps, dtype=dtype)
     assert engine.marginals(method="loopy", check=False)["D"][1] == pytest.approx(1e-12)
     with pytest.raises(bnjax.Unreliable):
         engine.marginals(method="loopy")
