@@ -24,8 +24,7 @@ from bnjax.approximate.model import Model
 from bnjax.approximate.script import Kind, Program, Schedule, rounded_up
 from bnjax.approximate.tally import Tally
 from bnjax.executor.devices import compile_for, profile_of
-from bnjax.executor.program import capacity
-from bnjax.executor.segments import ranges
+from bnjax.executor.segments import capacity, ranges
 from bnjax.model import effort
 
 _MAX_EXECUTABLES = 64

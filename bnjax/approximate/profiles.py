@@ -32,7 +32,7 @@ class Profile:
 CPU = Profile(
     fixed_loops=False,
     independent_width=1,
-    gibbs_width=4,
+    gibbs_width=1,
     gibbs_lanes=256,
     tile_cases=32,
     tile_entries=1 << 22,

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from bnjax.executor.blocks import Blocks, blocks_of
 from bnjax.executor.circuit import MAX_TERMS, ONE, TERM_BITS
 from bnjax.executor.lowering import LoweredPlan
-from bnjax.executor.segments import Indices, places_in, starts_of
-from bnjax.executor.segments import capacity as capacity
+from bnjax.executor.segments import Indices, capacity, places_in, starts_of
 from bnjax.executor.waves import (
     Wave,
     assign_rows,
