@@ -7,7 +7,7 @@ network.
 
 import enum
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -292,7 +292,16 @@ def _locate(block: _Block, member: Members, table: Array, states: Array) -> tupl
         return start + stride * _at(states, variable)
 
     (start, stride), (first, end) = _row(member.tables, table), _row(block.spans, table)
-    return _loop(first, end, block.bounds.terms, add, start), stride
+    if block.bounds.are_fixed:
+        return _loop(first, end, block.bounds.terms, add, start), stride
+
+    def add_four(group: Array, start: Array) -> Array:
+        return reduce(lambda so_far, k: add(first + 4 * group + k, so_far), range(4), start)
+
+    # A CPU stores every lane's sum after each turn, so long rows of terms go four at a time.
+    groups = (end - first) // 4
+    start = _loop(0, groups, None, add_four, start)
+    return _loop(first + 4 * groups, end, None, add, start), stride
 
 
 def _search(block: _Block, member: Members, chain: _Chain, start: Array, stride: Array) -> Array:
