@@ -12,7 +12,6 @@ settings.load_profile("seeded")
 def small_queries_on_the_gpu_too(monkeypatch):
     """An engine keeps little work on the CPU, which would leave a GPU all but untested."""
     monkeypatch.setattr("bnjax.queries.router._WORTH_A_GPU", 0)
-    monkeypatch.setattr("bnjax.approximate.methods._is_heavy", lambda *_: True)
 
 
 @pytest.fixture(scope="session")

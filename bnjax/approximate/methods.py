@@ -1,6 +1,7 @@
 """Answering a batch by an approximate method, a tile of cases at a time."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +15,7 @@ from bnjax.approximate.importance import importance, propose
 from bnjax.approximate.loopy import loopy
 from bnjax.approximate.markov import chains_for
 from bnjax.approximate.model import Model
-from bnjax.approximate.request import Context, Request
+from bnjax.approximate.request import Request
 from bnjax.approximate.streams import REPLICATES
 from bnjax.approximate.tally import Estimate
 from bnjax.approximate.tiles import Report, run_tiles
@@ -36,18 +37,20 @@ _GOOD_EFFICIENCY = 0.05
 _ENTRIES_A_LINK = 8
 # A tile that is emptier than this takes longer than its cases would one by one.
 _MIN_FILL = 1 / 6
-# Draws of a variable in one call, from which a GPU is quicker than a CPU.
-_WORTH_A_GPU = 1 << 27
-_DRAWS_A_SECOND = 10**9
-# Markov chains go one sweep at a time, so only this many of them keep a GPU busy.
-_MIN_GPU_CHAINS = 1 << 12
 
 
 def approximate(
-    context: Context, question: Question, cases: Cases, targets: tuple[int, ...], rows: Indices
+    model: Model,
+    exact: Callable[[Cases], Answer | None],
+    question: Question,
+    cases: Cases,
+    targets: tuple[int, ...],
+    rows: Indices,
 ) -> Answer:
-    """Answer each case as if it were alone. Only draws depend on the cases' ``rows``."""
-    model = context.model(is_heavy=False)
+    """Answer each case as if it were alone. Only draws depend on the cases' ``rows``.
+
+    ``exact`` gives the targets' exact posterior to check against, or None if that is expensive.
+    """
     if question.method in _FORWARD and not model.structure.is_directed:
         raise InvalidQuery(
             f"{question.method} needs a Bayesian network, and this model's factors have no "
@@ -56,8 +59,6 @@ def approximate(
     settings = question.approximation or Approximation()
     if question.task is Task.SAMPLE:
         settings = settings._replace(samples=question.most_samples)
-    if _is_heavy(model, question, settings, cases.size):
-        model = context.model(is_heavy=True)
     tile, threads = _tile_size(model, question, settings), profile_of(model.device).threads
     tiles = _tiles(cases.size, tile, model.profile.fixed_loops)
     # A time budget is for all the cores, and a case's own tables may take all the memory.
@@ -66,12 +67,15 @@ def approximate(
     dtype = cases.states.dtype if question.task.gives_states else np.dtype(np.float64)
     answer = Answer.empty(cases.size, question.columns, question.logs, dtype)
 
+    large_tables = threading.Lock()
+
     def answer_tile(own: range, report: Report) -> None:
         places, is_drawing = slice(own.start, own.stop), question.task is Task.SAMPLE
         salt = (question.seed, int(rows[own.start])) if is_drawing else (question.seed,)
         request = Request(
-            context=context,
             model=model,
+            exact=exact,
+            large_tables=large_tables,
             task=question.task,
             targets=targets,
             cases=cases.take(places),
@@ -95,24 +99,6 @@ def approximate(
 
         run_tiles(answer_tile, tiles, workers, report)
     return answer
-
-
-def _is_heavy(model: Model, question: Question, settings: Approximation, count: int) -> bool:
-    """Return whether a call gains from a GPU. Only marginals are tallied there."""
-    samples = float(settings.most_samples)
-    if settings.target_error:
-        samples = min(samples, (0.5 / settings.target_error) ** 2)
-    draws = min(samples * len(model.layout.sizes), (settings.seconds or math.inf) * _DRAWS_A_SECOND)
-    if question.method == "loopy":
-        draws = 100 * len(model.factor_graph.link_slots)
-    if question.task is not Task.MARGINALS or count * draws < _WORTH_A_GPU:
-        return False
-    if question.method not in _ELIMINATING:
-        return True
-    general = general_program(model, question.method == "gibbs")
-    if general and general.is_markov:
-        return not settings.is_open_ended and count * chains_for(settings) >= _MIN_GPU_CHAINS
-    return general is not None
 
 
 def _tile_size(model: Model, question: Question, settings: Approximation) -> int:

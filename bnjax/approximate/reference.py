@@ -79,7 +79,7 @@ def reference(
     One that is sampled takes its case's budget, and must have no error over its ``max_errors``.
     """
     answer = request.side_run(request.settings).refused(Problem.NONE)
-    if (exact := request.context.exact(request.cases)) is not None:
+    if (exact := request.exact(request.cases)) is not None:
         error, logs = _FLOAT32_ERROR * (exact.values.dtype == np.float32), exact.logs[:, 0]
         answer = answer._replace(
             probabilities=exact.values.astype(np.float64),
@@ -88,11 +88,10 @@ def reference(
             log_evidence_errors=error * abs(np.nan_to_num(logs)),
         )
         return answer.refusing(Problem.NO_WEIGHT, logs == -np.inf)
-    model = request.model if proposal else request.context.model(is_heavy=False)
     for row, budget in enumerate(budgets):
         rows = np.array([row])
-        case = replace(request.take(rows).side_run(budget), model=model, check=True)
-        with request.context.large_tables:
+        case = replace(request.take(rows).side_run(budget), check=True)
+        with request.large_tables:
             max_error = np.inf if max_errors is None else max_errors[row]
             answer = answer.replacing(rows, _sampled(case, proposal, needs_evidence, max_error))
     return answer

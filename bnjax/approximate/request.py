@@ -38,27 +38,13 @@ class Run(Protocol):
         """Return the answer so far."""
 
 
-class Context(Protocol):
-    """What the requests of one call share.
-
-    Attributes:
-        large_tables: Held while a check eliminates a case, which may take all the memory allowed.
-    """
-
-    large_tables: threading.Lock
-
-    def model(self, is_heavy: bool) -> Model:
-        """Return the model on the device for heavy work, or on that for little work."""
-
-    def exact(self, cases: Cases) -> Answer | None:
-        """Return the exact posterior of the targets and ln P(e), if that is cheap."""
-
-
 @dataclass
 class Request:
     """A question about some cases. Only a fixed count of samples for marginals takes several.
 
     Attributes:
+        exact: Gives some cases' exact posterior of the targets and ln P(e), if that is cheap.
+        large_tables: Held while a check eliminates a case, which may take all the memory allowed.
         salt: What, besides a case's findings, fixes its random numbers.
         report: Hears what share of the work is done, and may raise to stop it.
         draws: What keeps the samples, if they are the answer.
@@ -67,8 +53,9 @@ class Request:
         started: When the time budget began.
     """
 
-    context: Context
     model: Model
+    exact: Callable[[Cases], Answer | None]
+    large_tables: threading.Lock
     task: Task
     targets: tuple[int, ...]
     cases: Cases

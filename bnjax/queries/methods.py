@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import threading
+from functools import partial
 
 import numpy as np
 
@@ -99,34 +99,24 @@ def _exact_draws(job: Job, cases: Cases) -> Answer:
 
 
 def _approximate(job: Job, question: Question, cases: Cases, rows: Indices) -> Answer:
-    effort.spend(cases.size * _sampling_work(question, len(job.router.structure.sizes)))
-    return approximate(_Context(job), question, cases, job.targets, job.first_row + rows)
+    router, setup = job.router, job.router.setup
+    effort.spend(cases.size * _sampling_work(question, len(router.structure.sizes)))
+    # The samplers have not been timed on a GPU, so they take one only if it is asked for.
+    model = Model.cached(router.structure, router.name, setup.device_for_little_work, setup.budget)
+    exact = partial(_exact_reference, job)
+    return approximate(model, exact, question, cases, job.targets, job.first_row + rows)
 
 
-class _Context:
-    """Gives the samplers their model, and exact answers to check theirs against."""
-
-    def __init__(self, job: Job) -> None:
-        self.large_tables = threading.Lock()
-        self._job = job
-
-    def model(self, is_heavy: bool) -> Model:
-        router, setup = self._job.router, self._job.router.setup
-        device = setup.device if is_heavy else setup.device_for_little_work
-        return Model.cached(router.structure, router.name, device, setup.budget)
-
-    def exact(self, cases: Cases) -> Answer | None:
-        job = self._job
-        task = Task.JOINT if job.question.task is Task.JOINT else Task.MARGINALS
-        # The general plan's cost decides, so that a case is checked alike in any batch.
-        if job.router.general_cost(task, job.targets) > min(
-            _MAX_CHECKING_COST, job.router.setup.limits.operations
-        ):
-            return None
+def _exact_reference(job: Job, cases: Cases) -> Answer | None:
+    """Return the exact answer to check an approximation against, unless that is expensive."""
+    task = Task.JOINT if job.question.task is Task.JOINT else Task.MARGINALS
+    # The general plan's cost decides, so that a case is checked alike in any batch.
+    most = min(_MAX_CHECKING_COST, job.router.setup.limits.operations)
+    if job.router.general_cost(task, job.targets) <= most:
         question = _exact(job.question)._replace(task=task, repeats=1, check=True)
         with contextlib.suppress(TooLarge):
             return dataclasses.replace(job, question=question).answer(cases)
-        return None
+    return None
 
 
 def _sampling_work(question: Question, variables: int) -> int:

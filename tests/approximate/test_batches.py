@@ -4,6 +4,7 @@ import dataclasses
 import threading
 from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 
@@ -77,6 +78,17 @@ def test_the_gpu_form_of_each_kernel_agrees_on_the_cpu(method, query, count, opt
     monkeypatch.setattr(profiles, "CPU", profiles.GPU)
     for found, wanted in zip(answer(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="JAX finds no GPU")
+@pytest.mark.parametrize("method", METHODS)
+def test_a_gpu_agrees_with_the_cpu(method):
+    cases = draw_cases(grid(5), 40, 0, 0.1)
+    on_gpu, on_cpu = (
+        bnjax.Engine(grid(5), device=device).marginals(cases, method=method, samples=20_000)
+        for device in ("gpu", "cpu")
+    )
+    np.testing.assert_allclose(on_gpu.probabilities, on_cpu.probabilities, atol=1e-5)
 
 
 def test_helper_threads_stop_when_the_caller_does():
