@@ -27,7 +27,7 @@ from bnjax.model.sensitivity import Sensitivity
 if TYPE_CHECKING:
     from bnjax.queries.engine import Engine
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "Assignment",
