@@ -50,6 +50,8 @@ class Likelihood:
 
 
 def _labels_and_weights(given: Any) -> tuple[Sequence[object] | None, Any]:
+    if hasattr(given, "_asdict"):
+        given = given._asdict()
     if isinstance(given, Mapping):
         return tuple(given), given.values()
     if is_pandas(given, "Series"):

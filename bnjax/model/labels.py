@@ -1,6 +1,7 @@
 """Putting labelled numbers, such as pandas objects and mappings, in the order of the states."""
 
 import math
+from collections import UserList, deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -24,8 +25,8 @@ class _Level(NamedTuple):
 
 
 def has_labels(values: object) -> bool:
-    """Return whether an object is a mapping, a frame, a series or an xarray array."""
-    return any(hasattr(values, name) for name in ("keys", "columns", "coords"))
+    """Return whether an object is a mapping, a named tuple, a frame, a series or an xarray."""
+    return any(hasattr(values, name) for name in ("keys", "columns", "coords", "_asdict"))
 
 
 def by_label(values: Any, family: Sequence[str], domain: Domain, what: str) -> Any:
@@ -71,13 +72,17 @@ def label_states(labels: Sequence[object], variable: str, domain: Domain) -> Seq
 
 
 def _ordered(values: Any, family: Sequence[str], domain: Domain) -> Any:
-    if isinstance(values, list | tuple):
+    if hasattr(values, "_asdict"):
+        values = values._asdict()
+    if isinstance(values, list | tuple | deque | UserList):
         if _PLAIN.issuperset(map(type, values)):
             return values
         # Axes of one state may be left out.
         sizes = [len(domain.states[variable]) for variable in family]
         wide = next((axis for axis, size in enumerate(sizes) if size > 1), len(sizes))
         rest = family[wide + 1 :] if len(values) > 1 else family[min(wide, 1) :]
+        if wide < len(family):
+            values = _by_name(values, domain.states[family[wide]])
         return [_ordered(part, rest, domain) for part in values]
     if type(values) in _PLAIN or not has_labels(values):
         return values
@@ -96,6 +101,13 @@ def _ordered(values: Any, family: Sequence[str], domain: Domain) -> Any:
     levels = [level._replace(codes=level.codes.repeat(columns)) for level in _levels(values.index)]
     levels += [each._replace(codes=np.tile(each.codes, rows)) for each in _levels(values.columns)]
     return _scattered(values.to_numpy().ravel().tolist(), levels, family, domain)
+
+
+def _by_name(rows: Sequence[Any], states: Sequence[str]) -> Sequence[Any]:
+    """Return series in the states' order if they are named after them, as a frame's rows are."""
+    named = {row.name: row for row in rows if is_pandas(row, "Series")}
+    is_named = len(rows) == len(states) and named.keys() == set(states)
+    return [named[state] for state in states] if is_named else rows
 
 
 def _levels(index: Any) -> list[_Level]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import UserList, deque
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,7 @@ def network(**tables):
         MOSTLY_YES.to_dict(),
         MOSTLY_YES.to_frame(),
         MOSTLY_YES.to_frame().T,
+        next(MOSTLY_YES.to_frame().T.itertuples(index=False)),
         MOSTLY_YES.astype("Float64"),
         pd.Series([0.1, 0.9]),
     ],
@@ -61,6 +63,9 @@ def test_a_row_goes_by_its_labels(row):
         DATA.groupby(["B", "A"])["C"].value_counts(normalize=True),
         [CROSSED.xs(a, level="A") for a in YES_NO],
         [[CROSSED.loc[b, a] for b in YES_NO] for a in YES_NO],
+        [deque(CROSSED.loc[b, a] for b in YES_NO) for a in YES_NO],
+        UserList(CROSSED.xs(a, level="A") for a in YES_NO),
+        [[row for _, row in CROSSED.xs(a, level="A").iterrows()] for a in YES_NO],
         [[CROSSED.loc[b, a].to_dict() for b in YES_NO] for a in YES_NO],
     ],
 )
@@ -104,6 +109,15 @@ def test_noisy_tables_go_by_their_labels():
     strengths, present = pd.Series({"B": 0.8, "A": 1}), pd.Series("yes", list("CBA"))
     for other in (labelled, network(C=bnjax.NoisyOr(strengths, 0.9, present=present))):
         np.testing.assert_allclose(other.factor("C").values[..., 0], [[0.1, 0.02], [0, 0]])
+
+
+def test_a_named_tuple_is_not_read_by_position():
+    row = next(MOSTLY_YES.to_frame().T.itertuples(index=False))
+    posterior = bnjax.Engine(network()).marginals({"A": bnjax.Likelihood(row)})["A"]
+    np.testing.assert_allclose(posterior, [0.1, 0.9])
+    strengths = next(pd.DataFrame({"B": [0.8], "A": [1]}).itertuples(index=False))
+    with pytest.raises(bnjax.InvalidNetwork):
+        network(C=bnjax.NoisyOr(strengths, 0.9, present=dict.fromkeys("ABC", "yes")))
 
 
 def test_a_likelihood_goes_by_its_labels():
