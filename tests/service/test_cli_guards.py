@@ -43,6 +43,14 @@ def test_labels_never_come_back_as_predictions(score, line):
     assert score(f"{line} --ignore=lung")[0] == score(f"{line} --observe=lung")[0] == 0
 
 
+@pytest.mark.parametrize("command", ["query", "query --task=map", "sample"])
+def test_a_query_file_does_not_predict_labels_either(score, tmp_path, command):
+    (path := tmp_path / "lung.query").write_text("1 3\n")
+    code, out, err = score(f"{command} --query-file={path}")
+    assert (code, out, "'lung' is asked about" in err) == (1, "", True)
+    assert score(f"{command} --query-file={path} --ignore=lung")[0] == 0
+
+
 def test_a_label_fits_beside_its_prediction(score, engines):
     rows = csv.DictReader(score("query -qlung --carry=lung --ignore=lung")[1].splitlines())
     expected = engines["asia"].marginals({"smoke": "yes", "xray": "yes"})["lung"][0]

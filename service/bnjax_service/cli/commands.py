@@ -47,7 +47,7 @@ def query(arguments: Namespace) -> int:
             **dict.fromkeys(("mpe", "map"), count * (len(targets.sizes) + 1)),
         }
         width = widths.get(task, targets.offsets[-1])
-        return score(model, ask, width, arguments)
+        return score(model, ask, width, arguments, variables)
 
 
 def sample(arguments: Namespace) -> int:
@@ -61,7 +61,7 @@ def sample(arguments: Namespace) -> int:
             return SampleReport(model.sample(count, cases, variables, do=do, **keywords), cases)
 
         width = count * len(model.domain.select(variables).sizes)
-        return score(model, ask, width, arguments)
+        return score(model, ask, width, arguments, variables)
 
 
 def explain(arguments: Namespace) -> int:

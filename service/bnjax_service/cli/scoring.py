@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -31,13 +31,17 @@ def score(
     ask: Callable[[CaseBatch], Report[Result]],
     width: int,
     arguments: Namespace,
+    predicted: Sequence[str] | None = None,
 ) -> int:
-    """Write what ``ask`` reports, which is ``width`` numbers a case, and return the exit code."""
+    """Write what ``ask`` reports, which is ``width`` numbers a case, and return the exit code.
+
+    ``predicted`` has the variables that the user chose to have predicted.
+    """
     form, path = output.format_of(arguments), arguments.output
     output.check_unread(path, arguments)
     parts = _parts(sources.batches_of(arguments, model), width)
     first = list(islice(parts, 2))
-    _check_something_to_predict(first[0], arguments)
+    _check_something_to_predict(first[0], predicted or (), arguments)
     is_numbered = sum(map(len, first)) > 1
     count, failures, methods = 0, Counter[tuple[str, str]](), set[str]()
     versions, notes = set(), ContradictionNotes(model, arguments)
@@ -70,12 +74,13 @@ def score(
     return UNANSWERED if failures else 0
 
 
-def _check_something_to_predict(batch: CaseBatch, arguments: Namespace) -> None:
-    """Refuse a variable of ``-q`` that the file gives in each of its first cases, as labels are."""
-    is_prediction = "target" not in arguments and getattr(arguments, "variables", None)
-    if is_prediction and arguments.cases and len(batch) > 1:
+def _check_something_to_predict(
+    batch: CaseBatch, asked: Sequence[str], arguments: Namespace
+) -> None:
+    """Refuse a chosen variable that the file gives in each of its first cases, as labels are."""
+    if asked and arguments.cases and len(batch) > 1:
         meant = {*arguments.observe, *sources.settings(arguments.evidence, batch.domain)}
-        for variable in (name for name in arguments.variables if name not in meant):
+        for variable in (name for name in asked if name not in meant):
             if (batch.cases.states[:, batch.domain.position(variable)] >= 0).all():
                 raise labels_as_evidence(variable)
 
