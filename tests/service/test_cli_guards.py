@@ -130,7 +130,7 @@ def test_a_pipe_gets_utf8_in_any_locale(tmp_path):
 
 AS_ON_WINDOWS = """
 import asyncio, os, signal, sys
-import jax, pyarrow
+import jax, psutil, pyarrow
 sys.modules.update(dict.fromkeys(["uvloop", "fcntl", "resource", "termios"]))
 del signal.SIGHUP, asyncio.SelectorEventLoop.add_signal_handler
 from bnjax_service.cli.main import main
