@@ -61,7 +61,9 @@ def test_a_label_fits_beside_its_prediction(score, engines):
 
 
 def test_gaps_can_be_filled_in_and_other_findings_carried(score):
-    assert score("query -qlung --carry=smoke", LABELLED + "3,no,no,\n")[0] == 0
+    assert score("query -qlung --carry=smoke", LABELLED + "3,no,no,\n" * 9)[0] == 0
+    # A column of labels can have a gap too.
+    assert "--ignore" in score("query -qlung", LABELLED + "3,no,no,\n")[2]
     assert "both ignored and observed" in score("query --ignore=lung --observe=lung")[2]
 
 

@@ -77,11 +77,11 @@ def score(
 def _check_something_to_predict(
     batch: CaseBatch, asked: Sequence[str], arguments: Namespace
 ) -> None:
-    """Refuse a chosen variable that the file gives in each of its first cases, as labels are."""
+    """Refuse a chosen variable that the file gives in most of its first cases, as labels are."""
     if asked and arguments.cases and len(batch) > 1:
         meant = {*arguments.observe, *sources.settings(arguments.evidence, batch.domain)}
         for variable in (name for name in asked if name not in meant):
-            if (batch.cases.states[:, batch.domain.position(variable)] >= 0).all():
+            if (batch.cases.states[:, batch.domain.position(variable)] >= 0).mean() > 0.5:
                 raise labels_as_evidence(variable)
 
 

@@ -716,7 +716,9 @@ class Distribution(google.protobuf.message.Message):
 
     @property
     def stderr(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
-        """The standard error of each, unless an exact method was asked for. NaN for "loopy"."""
+        """The standard error of each, unless an exact method was asked for. For "loopy" it is a bound,
+        or NaN if the answer is unchecked.
+        """
 
     def __init__(
         self,
@@ -789,7 +791,7 @@ class PackedResults(google.protobuf.message.Message):
     ln P(assignment, evidence). -Infinity where the evidence is impossible. Unless an exact
     method was asked for, six columns follow with the fields of Diagnostics. The method is a
     number, from 0, in the order that QueryRequest.method lists them. The problem is 0 for
-    none, or 1 no weight, 2 few effective samples, 3 a missed explanation, 4 chains that
+    none, or 1 no weight, 2 few effective samples, 3 not confirmed by a check, 4 chains that
     disagree, 5 a stuck chain, 6 no convergence, 7 a missed target.
     """
     values: builtins.bytes
