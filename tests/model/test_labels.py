@@ -163,7 +163,9 @@ NUMBERED = {"N": ["1_2", "0", "1", "True", "False", "9007199254740993"], "Pain":
 encode = EvidenceEncoder(Domain(NUMBERED)).encode
 
 
-@pytest.mark.parametrize("null", [math.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT")])
+@pytest.mark.parametrize(
+    "null", [math.nan, np.float32("nan"), pd.NA, pd.NaT, np.datetime64("NaT", "s")]
+)
 def test_a_null_in_a_dict_is_not_observed(null):
     assert encode({"N": null, "Pain": "bad"}).states.tolist() == [[-1, 1]]
     rows = [pd.Series({"Pain": "None", "N": 1}), pd.Series({"Pain": null, "N": 0}, dtype=object)]
