@@ -21,10 +21,10 @@ from bnjax.approximate.kernel import (
 )
 from bnjax.approximate.launches import Feed, Form, run_launch
 from bnjax.approximate.model import Model
-from bnjax.approximate.script import Kind, Program, Schedule, rounded_up
+from bnjax.approximate.script import Kind, Program, Schedule
 from bnjax.approximate.tally import Tally
 from bnjax.executor.devices import compile_for, profile_of
-from bnjax.executor.segments import capacity, ranges
+from bnjax.executor.segments import capacity, power_of_two_within, ranges, rounded_up
 from bnjax.model import effort
 
 _MAX_EXECUTABLES = 64
@@ -115,7 +115,7 @@ class Chains:
     def first_states(self) -> NDArray[np.unsignedinteger]:
         """Return states for Markov chains, with the first case's findings and otherwise 0."""
         known = np.maximum(np.asarray(self.feed.observed), 0)
-        dtype = state_dtype(Bounds(states=self.most_states))
+        dtype = state_dtype(self.most_states)
         return np.repeat(known[:, :, None], self.shape.lanes, axis=2).astype(dtype)
 
     @property
@@ -124,12 +124,15 @@ class Chains:
         return int(self.model.layout.sizes.max()) if self.model.profile.fixed_loops else None
 
     def placed(self, array: Any) -> Any:
-        """Return an array on the device. A CPU's launch copies a small one in less time."""
+        """Put an array on the device, unless it is so small that a CPU copies it faster."""
         is_copied = self.model.device.platform == "cpu" and array.nbytes <= _MAX_COPIED_BYTES
         return array if is_copied else jax.device_put(array, self.model.device)
 
     def _rounds_a_launch(self, lanes: int, most_samples: int) -> int:
-        """On a CPU this ignores the other cases, since it decides how a case's sums round."""
+        """Return how many samples each chain takes in a launch.
+
+        On a CPU this must not depend on the batch, since it decides how a case's sums round.
+        """
         model, shape, rows = self.model, self.shape, len(self.model.layout.sizes) + 1
         if not model.profile.fixed_loops:
             most = min(model.profile.launch_draws // (rows * shape.lanes), _MAX_ROUNDS)
@@ -143,10 +146,10 @@ class Chains:
             )
         if self.recorded:
             most = min(most, _MAX_KEPT // (len(self.order.recorded) * shape.lanes))
-        return 1 << max(most, 1).bit_length() - 1
+        return power_of_two_within(most)
 
     def _padded(self, array: NDArray[Any], rows: int = 1, spare: int = 0) -> NDArray[Any]:
-        """Round up, so that few kernels are compiled. See `as_one_function` for length 1."""
+        """Pad an array with zeros, so that few kernels are compiled. No row may have length 1."""
         count, length = array.shape
         if self.model.profile.fixed_loops:
             width = capacity(length + spare, 2, steps=8)

@@ -15,12 +15,13 @@ import numpy as np
 from bnjax.approximate.buckets import Bucket, Buckets
 from bnjax.approximate.findings import log
 from bnjax.approximate.model import Model, cached
-from bnjax.approximate.script import Numbers, Program, Schedule, ScriptWriter, rounded_up
+from bnjax.approximate.script import Numbers, Program, Schedule, ScriptWriter
 from bnjax.approximate.steps import Table, Values, eliminate, thresholds
 from bnjax.approximate.sweeps import coupling, tied_variables, update_steps
 from bnjax.executor.circuit import ONE, ZERO, Circuit
 from bnjax.executor.devices import Profile
 from bnjax.executor.lowering import LoweredPlan, Lowering
+from bnjax.executor.segments import rounded_up
 from bnjax.executor.solver import Solver
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Task
@@ -235,5 +236,6 @@ class _LoweredSolver(Solver):
         profile = super()._profile(device)
         if profile.in_blocks:
             return profile
-        # Nearly every value is an output, so wide tiles overflow the cache. Tiles have the cores.
+        # Nearly every value is an output, so many lanes overflow the cache. One thread will do,
+        # since the sampler already runs a tile of cases on each core.
         return replace(profile, lanes=(1, 8, 32), narrow_tiles=3, shared_lanes=(), threads=1)

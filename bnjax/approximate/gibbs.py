@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bnjax.approximate.chains import Launcher
 from bnjax.approximate.importance import Proposal
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.markov import MarkovRun, chains_for, markov_chains, possible_starts
@@ -46,7 +47,8 @@ def _attempt(
     count = chains_for(request.settings)
     chains = markov_chains(request, program, count, "gibbs")
     if general:
-        start_exactly = request.launcher(chains, program.schedules[0], Weighing.IGNORE, rounds=1)
+        with request.untimed():
+            start_exactly = Launcher(chains, program.schedules[0], Weighing.IGNORE, rounds=1)
         states = start_exactly(count, 0, chains.first_states()).states
     elif (states := possible_starts(request, chains, program.schedules[0])) is None:
         return request.refused(Problem.NO_WEIGHT), True

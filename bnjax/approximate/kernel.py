@@ -184,7 +184,7 @@ def run(
 
     states = job.states
     if states is None:
-        known = jnp.maximum(job.observed, 0).astype(state_dtype(bounds))
+        known = jnp.maximum(job.observed, 0).astype(state_dtype(bounds.states))
         states = jnp.broadcast_to(known[:, None], (len(known), lanes))
     zeros = jnp.zeros(lanes, np.float32)
     tallies = jnp.zeros((order.columns.shape[1], lanes), np.float32)
@@ -193,9 +193,9 @@ def run(
     return _repeat(counts.rounds, bounds.rounds, sample, start)
 
 
-def state_dtype(bounds: Bounds) -> type[np.unsignedinteger]:
+def state_dtype(most_states: int | None) -> type[np.unsignedinteger]:
     """Return the type of a chain's states. A GPU is bound by their bytes, and a CPU is not."""
-    return np.uint8 if bounds.states and bounds.states <= 256 else np.uint32
+    return np.uint8 if most_states and most_states <= 256 else np.uint32
 
 
 def _take_block(

@@ -59,8 +59,8 @@ def _with_errors(request: Request, ours: Estimate) -> Estimate:
         _REFERENCE_ERRORS * theirs.errors,
     )
     log_gaps = abs(ours.log_evidence - theirs.log_evidence)
-    log_errors = _rounded_up(log_gaps + _REFERENCE_ERRORS * theirs.log_evidence_errors)
-    _, errors = request.normalised(ours.probabilities, _rounded_up(gaps + margins))
+    log_errors = _as_stated(log_gaps + _REFERENCE_ERRORS * theirs.log_evidence_errors)
+    _, errors = request.normalised(ours.probabilities, _as_stated(gaps + margins))
     is_understated = theirs.probabilities - margins > _MAX_UNDERSTATEMENT * ours.probabilities
     is_far = ((gaps > _MAX_ERROR) | is_understated).any(axis=1)
     ours = ours._replace(
@@ -77,8 +77,8 @@ def _with_errors(request: Request, ours: Estimate) -> Estimate:
     )
 
 
-def _rounded_up(errors: Floats) -> Floats:
-    """Keep 8 bits, so that the reference's own rounding does not show in a stated error."""
+def _as_stated(errors: Floats) -> Floats:
+    """Round errors up to 8 bits, so that the reference's own rounding does not show in them."""
     mantissas, exponents = np.frexp(np.where(np.isfinite(errors), errors + _ROUNDING, np.nan))
     return np.asarray(np.ldexp(np.ceil(mantissas * 256) / 256, exponents))
 

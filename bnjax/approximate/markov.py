@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bnjax.approximate.chains import Chains, Launch, Launcher, Shape
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
-from bnjax.approximate.script import Program, Schedule, rounded_up
+from bnjax.approximate.script import Program, Schedule
 from bnjax.approximate.tally import (
     MIN_EFFECTIVE_SAMPLES,
     Estimate,
@@ -19,7 +19,7 @@ from bnjax.approximate.tally import (
     r_hat,
     with_unseen,
 )
-from bnjax.executor.segments import ranges, starts_of
+from bnjax.executor.segments import ranges, rounded_up, starts_of
 from bnjax.model.approximation import USUAL_CHAINS, Approximation, Problem
 from bnjax.model.questions import Task
 
@@ -48,7 +48,8 @@ def markov_chains(request: Request, program: Program, count: int, purpose: str) 
 
 def possible_starts(request: Request, chains: Chains, schedule: Schedule) -> States | None:
     """Return states for one case's chains, by a schedule that can fail, if enough are found."""
-    launcher = request.launcher(chains, schedule, Weighing.IGNORE, rounds=1)
+    with request.untimed():
+        launcher = Launcher(chains, schedule, Weighing.IGNORE, rounds=1)
     found: list[States] = []
     count, blank = chains.shape.chains, chains.first_states()
     for attempt in range(_MAX_STARTS):
@@ -78,7 +79,7 @@ class Walk:
             launch = launcher(count, self._sweeps, before)
             self.states = launch.states
             self._sweeps += -(-count // chains) * thin
-            jax.block_until_ready(before)  # One launch in hand keeps a GPU busy.
+            jax.block_until_ready(before)  # Queue at most one launch ahead of a GPU.
             yield count, launch
 
 
@@ -104,8 +105,9 @@ class MarkovRun:
         self._still_tied = np.array(still_tied, np.intp)
         self._thin = thin = request.settings.thin or 1
         rounds = max(chains.rounds // thin, 1)
-        self._burn = request.launcher(chains, updates, Weighing.IGNORE, tallies=False)
-        self._sample = request.launcher(chains, updates.then(rest), Weighing.IGNORE, thin, rounds)
+        with request.untimed():
+            self._burn = Launcher(chains, updates, Weighing.IGNORE, tallies=False)
+            self._sample = Launcher(chains, updates.then(rest), Weighing.IGNORE, thin, rounds)
         self._taken = 0
         self._halves: list[Tally | None] = [None, None]
 

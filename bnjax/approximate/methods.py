@@ -21,7 +21,7 @@ from bnjax.approximate.tally import Estimate
 from bnjax.approximate.tiles import Report, run_tiles
 from bnjax.errors import InvalidQuery
 from bnjax.executor.devices import profile_of
-from bnjax.executor.segments import Indices
+from bnjax.executor.segments import Indices, power_of_two_within
 from bnjax.model import effort
 from bnjax.model.approximation import METHODS, Approximation, Diagnostics, Problem
 from bnjax.model.cases import Cases
@@ -121,13 +121,9 @@ def _tile_size(model: Model, question: Question, settings: Approximation) -> int
     fitting = max(min(profile.tile_entries, model.budget.limit // 256) // entries, 1)
     if general and general.is_markov:
         chains = chains_for(settings)
-        lanes = min(profile.gibbs_lanes, _power_of_two_within(fitting * chains))
+        lanes = min(profile.gibbs_lanes, power_of_two_within(fitting * chains))
         return max(lanes // chains, 1)
-    return _power_of_two_within(min(most, fitting))
-
-
-def _power_of_two_within(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
+    return power_of_two_within(min(most, fitting))
 
 
 def _tiles(count: int, size: int, fills_any_size: bool) -> list[range]:

@@ -12,15 +12,14 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from bnjax.approximate.chains import Chains, Launch, Launcher, Shape
+from bnjax.approximate.chains import Chains, Launch, Shape
 from bnjax.approximate.draws import Draws
 from bnjax.approximate.findings import Findings
 from bnjax.approximate.general import general_program
-from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.model import Model
-from bnjax.approximate.script import Program, Schedule, rounded_up
+from bnjax.approximate.script import Program
 from bnjax.approximate.tally import Estimate, Floats, Tally, shares
-from bnjax.executor.segments import Indices, ranges, starts_of
+from bnjax.executor.segments import Indices, ranges, rounded_up, starts_of
 from bnjax.model.approximation import FIRST_SAMPLES, Approximation, Problem
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Task
@@ -132,27 +131,14 @@ class Request:
             recorded,
         )
 
-    def launcher(
-        self,
-        chains: Chains,
-        schedule: Schedule,
-        weighing: Weighing,
-        thin: int = 1,
-        rounds: int | None = None,
-        tallies: bool = True,
-    ) -> Launcher:
-        """Return a launcher, compiled if need be."""
-        with self._off_the_clock():
-            return Launcher(chains, schedule, weighing, thin, rounds, tallies)
-
     def general_program(self, for_gibbs: bool = False) -> Program | None:
         """Return the model's general program with these cases' numbers, if it has one."""
-        with self._off_the_clock():
+        with self.untimed():
             general = general_program(self.model, for_gibbs)
             return general.for_cases(self.cases, self.padded_cases) if general else None
 
     @contextlib.contextmanager
-    def _off_the_clock(self) -> Iterator[None]:
+    def untimed(self) -> Iterator[None]:
         """Leave work that may compile out of the time budget."""
         before = time.perf_counter()
         yield

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bnjax.approximate.findings import Layout
 from bnjax.approximate.steps import Step, Table, Values
+from bnjax.executor.segments import rounded_up
 
 _MIN_LINES = 1 << 10
 _MIN_ENTRIES = 1 << 16
@@ -207,13 +208,6 @@ def numbers_of(thresholds: Sequence[Values], logs: Sequence[Values]) -> Numbers:
         if parts:
             np.concatenate(parts, out=store[0, 1:end])
     return numbers
-
-
-def rounded_up(length: int, least: int, factor: int = 4) -> int:
-    """Return the first of ``least`` times a power of ``factor`` that reaches a length."""
-    while least < length:
-        least *= factor
-    return least
 
 
 def _waves(steps: Sequence[Step]) -> list[list[Step]]:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bnjax.approximate.chains import Launcher
 from bnjax.approximate.findings import log_peak
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.markov import MIN_LANES, States, Walk, markov_chains, possible_starts
@@ -149,7 +150,7 @@ class _Searcher:
 
         def run(schedule: Schedule, sweeps: int) -> Tally | None:
             tally = None
-            launcher = request.launcher(chains, schedule, Weighing.IGNORE)
+            launcher = Launcher(chains, schedule, Weighing.IGNORE)
             for _, launch in walk.take(launcher, sweeps * _CHAINS):
                 tally = launch.tally.plus(tally)
                 request.report(0)

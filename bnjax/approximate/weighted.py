@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from bnjax.approximate.chains import Shape
+from bnjax.approximate.chains import Launcher, Shape
 from bnjax.approximate.findings import Findings
 from bnjax.approximate.kernel import Weighing
 from bnjax.approximate.request import Request
@@ -59,7 +59,8 @@ class WeightedRun:
         self._request = request
         self._shape = Shape(request.padded_cases, _CHAINS, _CHAINS, REPLICATES, has_states=False)
         chains = request.chains(program, self._shape, purpose, findings=findings)
-        self._launch = request.launcher(chains, schedule, weighing)
+        with request.untimed():
+            self._launch = Launcher(chains, schedule, weighing)
         self._log_constants = program.log_constants
         self._unseen = unseen
         self._taken = self._sweeps = 0

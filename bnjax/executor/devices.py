@@ -9,8 +9,7 @@ import jax
 
 from bnjax.errors import InvalidQuery
 from bnjax.executor.forks import check_not_forked
-from bnjax.executor.host import host_memory as host_memory
-from bnjax.executor.host import usable_cores as usable_cores
+from bnjax.executor.host import host_memory, usable_cores
 from bnjax.model.names import quote
 
 _MAX_CPU_BYTES = 4 << 30

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bnjax.executor.blocks import Blocks, blocks_of
 from bnjax.executor.circuit import MAX_TERMS, ONE, TERM_BITS
 from bnjax.executor.lowering import LoweredPlan
-from bnjax.executor.segments import Indices, capacity, places_in, starts_of
+from bnjax.executor.segments import Indices, capacity, places_in, rounded_up, starts_of
 from bnjax.executor.waves import (
     Wave,
     assign_rows,
@@ -180,10 +180,7 @@ def _code(waves: list[Wave], rows: Indices) -> tuple[Indices, int]:
 
 def _port_size(needed: int, usual: int) -> int:
     """Round up to a power of four, or to the usual size if that comes first."""
-    size = 16
-    while size < needed:
-        size *= 4
-    return min(size, usual) if needed <= usual else capacity(needed, 16)
+    return min(rounded_up(needed, 16), usual) if needed <= usual else capacity(needed, 16)
 
 
 def _padded(values: Indices, length: int) -> Indices:

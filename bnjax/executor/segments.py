@@ -59,3 +59,15 @@ def capacity(needed: int, least: int, steps: int = 1) -> int:
     steps = 4 if needed > 1 << 16 else steps
     grain = max((1 << needed.bit_length()) // (2 * steps), 1)
     return max(-(-needed // grain) * grain, least)
+
+
+def rounded_up(length: int, least: int, factor: int = 4) -> int:
+    """Return the first of ``least`` times a power of ``factor`` that reaches a length."""
+    while least < length:
+        least *= factor
+    return least
+
+
+def power_of_two_within(number: int) -> int:
+    """Return the largest power of two up to a number, and at least 1."""
+    return 1 << max(number, 1).bit_length() - 1

@@ -21,7 +21,7 @@ from bnjax.executor.lowering import LoweredPlan, lower
 from bnjax.executor.memory import MemoryBudget
 from bnjax.executor.program import assemble
 from bnjax.executor.runner import Columns, Runner
-from bnjax.executor.segments import Indices, capacity, ranges, starts_of
+from bnjax.executor.segments import Indices, capacity, power_of_two_within, ranges, starts_of
 from bnjax.executor.semirings import EXTENDED, FLOAT32, FLOAT64, Semiring
 from bnjax.model.cases import Cases
 from bnjax.model.questions import Answer, Task
@@ -99,7 +99,7 @@ class Solver:
     def group(self, cases: Cases, columns: int) -> int:
         """Return how many cases fit the scratch memory, as a power of two to fill whole tiles."""
         fitting = self._scratch_bytes // (cases.case_bytes + 8 * (columns + 1))
-        return 1 << max(fitting.bit_length() - 1, 0)
+        return power_of_two_within(fitting)
 
     def _profile(self, device: jax.Device) -> Profile:
         """Return the tile sizes and threads to use, which a subclass may choose for itself."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bnjax.errors import TooLarge
-from bnjax.executor.segments import Indices
+from bnjax.executor.segments import Indices, power_of_two_within
 from bnjax.model import effort
 from bnjax.model.cases import Cases
 from bnjax.model.domain import UNOBSERVED
@@ -85,7 +85,7 @@ class Study:
         """Answer a block at a time, where each case takes so many rows of so many columns."""
         columns += self.cases.case_bytes // 8 + 1
         full = min(-(-_FULL_TILES // rows), _MOST_NUMBERS // (rows * columns))
-        step = 1 << max(_BLOCK_NUMBERS // (rows * columns), full, 1).bit_length() - 1
+        step = power_of_two_within(max(_BLOCK_NUMBERS // (rows * columns), full))
         out = Answer.empty(self.cases.size, self.inquiry.columns, 1, np.dtype(np.float64))
         for first in range(0, self.cases.size, step):
             cases = self.cases.take(block := slice(first, first + step))

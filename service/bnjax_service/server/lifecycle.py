@@ -11,7 +11,8 @@ from typing import NamedTuple
 import grpc
 from grpc_reflection.v1alpha import reflection
 
-from bnjax.executor.devices import find_device, host_memory, usable_cores
+from bnjax.executor.devices import find_device
+from bnjax.executor.host import host_memory, usable_cores
 from bnjax.model import effort
 from bnjax.queries.engine import Engine
 from bnjax_service.codec.statuses import ServerError
