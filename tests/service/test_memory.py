@@ -28,8 +28,10 @@ class Gauge:
 
     def __init__(self):
         self.bytes, self.step, self.most = 200 * MB, 0, 0
+        self.readings = 0
 
     def __call__(self):
+        self.readings += 1
         if self.bytes < self.most:
             self.bytes += self.step
         return self.bytes
@@ -128,6 +130,8 @@ def test_only_streams_on_old_versions_end_when_memory_is_short(server, gauge, fi
     assert pushback(old) > 0
     until(lambda: server.metric("old_versions") == 0)
     gauge.bytes = 200 * MB
+    before = gauge.readings
+    until(lambda: gauge.readings > before + 1)  # Small calls go by the latest reading.
     requests.put(pb.QueryStreamRequest(query=COIN))
     assert heads_of(next(current).answer) == 0.25
 
